@@ -1,0 +1,70 @@
+// Package bpf is the first lock: a sandbox's cgroup hooks, its SNI gate, and the maps that drive them.
+//
+// Start with Load. The programs, in the directory c, know nothing of rules: they look up the exact keys that
+// SetLane, AddName and SetRanges put in their maps, and report what they did as Events.
+package bpf
+
+//go:generate go tool bpf2go -target bpfel -type event -type conn -type process -type addr -type steer_port -type flow_state -type event_kind -type reason datapath c/datapath.c -- -mcpu=v3 -Wall -Werror
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/features"
+	"github.com/cilium/ebpf/ringbuf"
+)
+
+// The hooks steer sockets to these ports on 127.0.0.1 and ::1 inside the sandbox.
+const (
+	RelayPort = uint16(datapathSteerPortPORT_RELAY)
+	DNSPort   = uint16(datapathSteerPortPORT_DNS)
+)
+
+// Datapath is one sandbox's programs and maps.
+type Datapath struct {
+	objects datapathObjects
+	events  *ringbuf.Reader
+	ranges  map[datapathRangeKey]Lane
+}
+
+// Load loads a new set of programs and maps, in which everything is closed.
+func Load() (*Datapath, error) {
+	d := &Datapath{ranges: map[datapathRangeKey]Lane{}}
+	if err := loadDatapathObjects(&d.objects, nil); err != nil {
+		return nil, explainLoad(err)
+	}
+	var err error
+	if d.events, err = ringbuf.NewReader(d.objects.EventsV1); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the BPF event ring: %w", err), d.objects.Close())
+	}
+	return d, nil
+}
+
+// Close releases our handles. Attached programs go on enforcing until their cgroup or link is removed.
+func (d *Datapath) Close() error {
+	return errors.Join(d.events.Close(), d.objects.Close())
+}
+
+// explainLoad names the kernel feature whose absence made a load fail.
+func explainLoad(err error) error {
+	for _, need := range []struct {
+		what  string
+		probe error
+	}{
+		{"the bpf system call (CONFIG_BPF_SYSCALL)", features.HaveMapType(ebpf.Hash)},
+		{"BPF ring buffers (Linux 5.8)", features.HaveMapType(ebpf.RingBuf)},
+		{"cgroup BPF programs (CONFIG_CGROUP_BPF)", features.HaveProgramType(ebpf.CGroupSockAddr)},
+		{"bpf_loop (Linux 5.17)", features.HaveProgramHelper(ebpf.SchedCLS, asm.FnLoop)},
+		{"bpf_set_retval in socket hooks (Linux 6.1)", features.HaveProgramHelper(ebpf.CGroupSockAddr, asm.FnSetRetval)},
+	} {
+		if errors.Is(need.probe, ebpf.ErrNotSupported) {
+			return fmt.Errorf("this kernel lacks %s; use a distribution's kernel, 6.1 or later", need.what)
+		}
+	}
+	if verifier, ok := errors.AsType[*ebpf.VerifierError](err); ok {
+		return fmt.Errorf("the kernel refused a BPF program: %w\n%+v", err, verifier)
+	}
+	return fmt.Errorf("load the BPF programs: %w", err)
+}
