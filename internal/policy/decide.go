@@ -1,0 +1,159 @@
+package policy
+
+import (
+	"net/netip"
+	"slices"
+)
+
+// Opening is a service that a name may be reached on.
+type Opening struct {
+	Service
+	Rule    string
+	Inspect bool // TLS is opened in the relay, and each request judged
+	exact   bool // the name is listed itself, so it may have a private address
+}
+
+// Openings returns what name may be reached on. The verdict allows if there is anything.
+func (p *Policy) Openings(name Name) ([]Opening, Verdict) {
+	var openings []Opening
+	verdict := Verdict{Reason: NoRule, Remedy: string(name)}
+	if name == HostService {
+		verdict.Remedy += ":PORT"
+	}
+	allowing := p.allowing(name)
+	for _, r := range allowing {
+		for _, s := range r.services() {
+			if deny := p.closing(name, s); deny != nil {
+				verdict = deniedBy(deny)
+				continue
+			}
+			for _, o := range p.open(name, s, allowing) {
+				o.Rule, o.exact = r.text, r.name == name
+				if !slices.ContainsFunc(openings, func(have Opening) bool { return have.Service == o.Service }) {
+					openings = append(openings, o)
+				}
+			}
+		}
+	}
+	if openings != nil {
+		return openings, Verdict{Allow: true, Rule: openings[0].Rule}
+	}
+	if deny := p.closing(name, WebTLS); deny != nil && allowing == nil {
+		verdict = deniedBy(deny)
+	}
+	return nil, verdict
+}
+
+// open says how a service that is allowed must be served.
+func (p *Policy) open(name Name, s Service, allowing []*Rule) []Opening {
+	if s.Scheme == UDP {
+		return []Opening{{Service: s}}
+	}
+	judged := p.deny.find(name, func(r *Rule) bool { return r.closes(s) }) != nil ||
+		p.watch.find(name, func(r *Rule) bool { return r.opens(s) || s.Scheme == TCP && r.port == s.Port }) != nil ||
+		!slices.ContainsFunc(allowing, func(r *Rule) bool { return r.opens(s) && !r.aboutRequests() })
+	if judged && s.Scheme == TCP {
+		// Opaque bytes could carry the very request that has to be seen.
+		return []Opening{{Service: Service{HTTPS, s.Port}, Inspect: true}, {Service: Service{HTTP, s.Port}, Inspect: true}}
+	}
+	return []Opening{{Service: s, Inspect: judged || p.rules.InspectAll}}
+}
+
+// Connect decides whether a client may speak s to name, whatever the name's address.
+func (p *Policy) Connect(name Name, s Service) (Opening, Verdict) {
+	openings, _ := p.Openings(name)
+	if o, ok := Serving(openings, s); ok {
+		return o, Verdict{Allow: true, Rule: o.Rule}
+	}
+	if deny := p.closing(name, s); deny != nil {
+		return Opening{}, deniedBy(deny)
+	}
+	return Opening{}, Verdict{Reason: NoRule, Remedy: remedy(string(name), s)}
+}
+
+// Serving picks the opening under which a client may speak s: its own, or else opaque TCP on that port.
+func Serving(openings []Opening, s Service) (Opening, bool) {
+	i := slices.IndexFunc(openings, func(o Opening) bool { return o.Service == s })
+	if i < 0 && s.Scheme != UDP {
+		i = slices.IndexFunc(openings, func(o Opening) bool { return o.Service == Service{TCP, s.Port} })
+	}
+	if i < 0 {
+		return Opening{}, false
+	}
+	return openings[i], true
+}
+
+func remedy(host string, s Service) string {
+	switch {
+	case s == WebTLS || s == WebPlain:
+		return host
+	case s.Scheme == TCP && s.Port != WebTLS.Port && s.Port != WebPlain.Port:
+		s.Scheme = ""
+	}
+	return ruleFor(host, s)
+}
+
+// Alias decides whether a name with these openings may lead through alias, and returns those that are left.
+func (p *Policy) Alias(openings []Opening, alias Name) ([]Opening, Verdict) {
+	verdict := Verdict{Allow: true}
+	left := slices.DeleteFunc(slices.Clone(openings), func(o Opening) bool {
+		deny := p.closing(alias, o.Service)
+		if deny != nil {
+			verdict = deniedBy(deny)
+		}
+		return deny != nil
+	})
+	if len(left) > 0 {
+		verdict = Verdict{Allow: true, Rule: left[0].Rule}
+	}
+	return left, verdict
+}
+
+// Admit decides whether an opening of name may be granted at an address from a DNS answer.
+// local says that the address is the host's own, or one that sbxd uses.
+func (p *Policy) Admit(name Name, o Opening, addr netip.Addr, local bool) Verdict {
+	for _, a := range []netip.Addr{addr, target(addr)} {
+		if deny := p.deny.addresses.find(a, func(r *Rule) bool { return r.closes(o.Service) }); deny != nil {
+			return deniedBy(deny)
+		}
+	}
+	addr = target(addr)
+	switch {
+	case local || within(specialRanges, addr):
+		return Verdict{Reason: SpecialAddress}
+	case !o.exact && within(privateRanges, addr) && !p.Address(addr, o.Service, false).Allow:
+		return Verdict{Reason: PrivateAddress, Remedy: remedy(string(name), o.Service)}
+	}
+	return Verdict{Allow: true, Rule: o.Rule}
+}
+
+// Address decides by the address rules alone. local says that the address is the host's own.
+func (p *Policy) Address(addr netip.Addr, s Service, local bool) Verdict {
+	if deny := p.deny.addresses.find(addr, func(r *Rule) bool { return r.closes(s) }); deny != nil {
+		return deniedBy(deny)
+	}
+	special := local || within(specialRanges, addr) || nat64.Contains(addr)
+	allow := p.allow.addresses.find(addr, func(r *Rule) bool { return r.opensAddress(s) && (!special || r.prefix.IsSingleIP()) })
+	switch {
+	case allow != nil:
+		return allowedBy(allow)
+	case special:
+		return Verdict{Reason: SpecialAddress}
+	}
+	r := Rule{prefix: netip.PrefixFrom(addr, addr.BitLen()), port: s.Port}
+	if s.Scheme == UDP {
+		r.scheme = UDP
+	}
+	return Verdict{Reason: NoRule, Remedy: r.format()}
+}
+
+// SingleAddresses lists the addresses that allow rules name one by one.
+func (p *Policy) SingleAddresses() []netip.Addr {
+	var all []netip.Addr
+	for prefix := range p.allow.addresses.rules {
+		if prefix.IsSingleIP() {
+			all = append(all, prefix.Addr())
+		}
+	}
+	return all
+}

@@ -1,0 +1,128 @@
+package policy
+
+import (
+	"bytes"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"sbxd/internal/jsonc"
+)
+
+const fileVersion = 1
+
+// File is what a policy file says, or what several say together.
+type File struct {
+	Allow, Deny []Rule
+	Env         map[string]string
+	Command     []string
+}
+
+// ParseFile reads the text of the policy file called name.
+func ParseFile(name string, text []byte) (*File, error) {
+	root, err := jsonc.Parse(name, text)
+	if err != nil {
+		return nil, err
+	}
+	f := &File{}
+	err = root.Object(jsonc.Fields{
+		"$schema": jsonc.String(new(string)),
+		"version": jsonc.Version(fileVersion),
+		"allow":   f.rules(Allow),
+		"deny":    f.rules(Deny),
+		"env":     f.decodeEnv,
+		"command": jsonc.Strings(&f.Command),
+	})
+	return f, err
+}
+
+func (f *File) rules(effect Effect) jsonc.Decoder {
+	return jsonc.Each(jsonc.Text(func(text string) error { return f.Add(effect, text) }))
+}
+
+func (f *File) decodeEnv(v jsonc.Value) error {
+	if err := jsonc.StringMap(&f.Env)(v); err != nil {
+		return err
+	}
+	for key := range f.Env {
+		if err := CheckEnvName(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var envName = regexp.MustCompile(`^[^=\x00\s]+$`)
+
+// CheckEnvName refuses what cannot name an environment variable.
+func CheckEnvName(name string) error {
+	if !envName.MatchString(name) {
+		return fmt.Errorf("%q cannot name an environment variable; write one like GH_TOKEN", shorten(name))
+	}
+	return nil
+}
+
+// ParseList reads the text of the allow file called name: one rule a line, with # comments.
+func ParseList(name string, text []byte) (*File, error) {
+	f := &File{}
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		rule, _, _ := strings.Cut(string(line), "#")
+		if strings.TrimSpace(rule) == "" {
+			continue
+		}
+		if err := f.Add(Allow, rule); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", name, number, err)
+		}
+	}
+	return f, nil
+}
+
+// Add parses rules and adds them.
+func (f *File) Add(effect Effect, texts ...string) error {
+	for _, text := range texts {
+		rules, err := Parse(text, effect)
+		if err != nil {
+			return err
+		}
+		if effect == Allow {
+			f.Allow = append(f.Allow, rules...)
+		} else {
+			f.Deny = append(f.Deny, rules...)
+		}
+		if len(f.Allow)+len(f.Deny) > MaxRules {
+			return errTooManyRules
+		}
+	}
+	return nil
+}
+
+// Merge adds what a later file says. Rules add up; for anything else, the later file wins.
+func (f *File) Merge(later *File) {
+	f.Allow = append(f.Allow, later.Allow...)
+	f.Deny = append(f.Deny, later.Deny...)
+	f.Env = merged(f.Env, later.Env)
+	if later.Command != nil {
+		f.Command = later.Command
+	}
+}
+
+func merged[M ~map[string]V, V comparable](into, later M) M {
+	if into == nil {
+		into = M{}
+	}
+	for key, value := range later {
+		into[key] = value
+	}
+	return into
+}
+
+// Texts returns the rules in their normal form.
+func Texts(rules []Rule) []string {
+	texts := make([]string, len(rules))
+	for i, r := range rules {
+		texts[i] = r.text
+	}
+	return texts
+}

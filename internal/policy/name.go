@@ -1,0 +1,59 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/net/idna"
+)
+
+// Name is a host name in the one form that is compared: ASCII, lower case, no trailing dot.
+type Name string
+
+// HostService stands for the host's loopback. Only a rule that names it opens it.
+const HostService Name = "host.sbxd.internal"
+
+// toASCII maps as browsers do, but leaves it to WireName which characters a label may have.
+var toASCII = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.CheckHyphens(false), idna.BidiRule())
+
+// parseName reads a name as a person writes it.
+func parseName(text string) (Name, error) {
+	ascii, err := toASCII.ToASCII(text)
+	if err != nil {
+		return "", fmt.Errorf("%q is not a valid host name", text)
+	}
+	name, ok := WireName(ascii)
+	if !ok {
+		return "", fmt.Errorf("%q is not a valid host name: labels have 1 to 63 letters, digits, - or _", text)
+	}
+	if last := string(name[strings.LastIndexByte(string(name), '.')+1:]); strings.Trim(last, "0123456789") == "" {
+		return "", errors.New("it is neither a name nor an address; write an address like 192.0.2.7")
+	}
+	return name, nil
+}
+
+// WireName reads a name from a DNS question, a TLS hello or a Host header. No rule can allow one that it refuses.
+func WireName(text string) (Name, bool) {
+	const maxName, maxLabel = 253, 63
+	text = strings.TrimSuffix(text, ".")
+	if len(text) > maxName {
+		return "", false
+	}
+	for label := range strings.SplitSeq(text, ".") {
+		if label == "" || len(label) > maxLabel || strings.ContainsFunc(label, notInLabel) {
+			return "", false
+		}
+	}
+	return Name(strings.ToLower(text)), true
+}
+
+func notInLabel(r rune) bool {
+	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
+}
+
+// parent returns the name without its first label, or "" at the top.
+func (n Name) parent() Name {
+	_, rest, _ := strings.Cut(string(n), ".")
+	return Name(rest)
+}
