@@ -15,6 +15,7 @@ type Flow struct {
 	Local    netip.AddrPort
 	Pending  bool // its first bytes have not been judged yet
 	Answered bool // the server has accepted it
+	Flushed  bool // the server has acknowledged the end of the client's stream
 	Orphaned bool // the workload has closed its socket
 	key      datapathFlowKey
 }
@@ -29,7 +30,8 @@ func (d *Datapath) Flows() ([]Flow, error) {
 		}
 		flows = append(flows, Flow{
 			Conn: f.Conn.decode(), Local: netip.AddrPortFrom(netip.AddrFrom16(key.Local.Bytes).Unmap(), key.LocalPort),
-			Pending: state == datapathFlowStateFLOW_HELLO, Answered: f.Answered != 0, Orphaned: f.Orphaned != 0, key: *key,
+			Pending: state == datapathFlowStateFLOW_HELLO, Answered: f.Answered != 0, Flushed: f.FinOutAcked != 0,
+			Orphaned: f.Orphaned != 0, key: *key,
 		})
 	})
 	return flows, err

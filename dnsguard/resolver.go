@@ -1,0 +1,179 @@
+package dnsguard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	// MaxTTL bounds how long a client is told that it may keep an answer.
+	MaxTTL = time.Hour
+
+	maxAliases = 16
+	maxAddrs   = 256
+)
+
+// Answer is what a name resolved to.
+type Answer struct {
+	Aliases []string     // the chain that the name led through
+	Addrs   []netip.Addr // those at the end of the chain, and no others that the upstream volunteered
+	Stopped bool         // the name or an alias was not to be asked
+	Missing bool         // the name does not exist
+	Err     error        // the upstream gave no answer
+
+	ttl    time.Duration
+	others []dns.RR
+}
+
+// Resolver resolves names as the host does, and caches the answers.
+type Resolver struct {
+	system *system
+	cache  *cache
+}
+
+// NewResolver returns a resolver that follows the two files, also when they change.
+func NewResolver(resolvConf, hosts string) *Resolver {
+	return &Resolver{newSystem(resolvConf, hosts), newCache()}
+}
+
+// Resolve looks name up. It sends no question about a name for which mayAsk is false.
+func (r *Resolver) Resolve(ctx context.Context, name string, kind Type, mayAsk func(string) bool) Answer {
+	if !mayAsk(name) {
+		return Answer{Stopped: true}
+	}
+	switch uint16(kind) {
+	case dns.TypeHTTPS, dns.TypeSVCB: // they hint at addresses that are not granted, at QUIC, and at keys that hide the SNI
+		return Answer{}
+	case dns.TypeANY, dns.TypeAXFR, dns.TypeIXFR:
+		return Answer{}
+	}
+	config := r.system.current()
+	if addrs, ok := config.hosts[name]; ok {
+		return Answer{Addrs: slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return typeOf(a) != kind })}
+	}
+	if !strings.Contains(name, ".") {
+		for _, domain := range config.search {
+			if answer := r.follow(ctx, config, Answer{Aliases: []string{name + "." + domain}}, name, kind, mayAsk); !answer.Missing {
+				return answer
+			}
+		}
+	}
+	return r.follow(ctx, config, Answer{}, name, kind, mayAsk)
+}
+
+// follow walks from name, or from the alias that the answer starts with, to the records at the end of the chain.
+func (r *Resolver) follow(ctx context.Context, config *config, answer Answer, name string, kind Type, mayAsk func(string) bool) Answer {
+	answer.ttl = MaxTTL
+	var reply *dns.Msg
+	for aliased := len(answer.Aliases) > 0; ; aliased = true {
+		if aliased {
+			if name = answer.Aliases[len(answer.Aliases)-1]; !mayAsk(name) {
+				answer.Stopped = true
+				return answer
+			}
+		}
+		if len(answer.Aliases) > maxAliases {
+			return Answer{Err: errors.New("too many aliases")}
+		}
+		if reply == nil || !slices.ContainsFunc(reply.Answer, ownedBy(name)) {
+			var left time.Duration
+			if reply, left, answer.Err = r.cache.get(ctx, config, name, kind); answer.Err != nil {
+				return answer
+			}
+			answer.ttl = min(answer.ttl, left)
+		}
+		alias := answer.take(reply, name, kind)
+		if alias == "" {
+			answer.Missing = reply.Rcode == dns.RcodeNameError
+			return answer
+		}
+		answer.Aliases = append(answer.Aliases, alias)
+	}
+}
+
+func ownedBy(name string) func(dns.RR) bool {
+	return func(record dns.RR) bool { return plain(record.Header().Name) == name }
+}
+
+// take collects name's records from reply, or returns the alias that stands in their place.
+func (a *Answer) take(reply *dns.Msg, name string, kind Type) (alias string) {
+	owned := ownedBy(name)
+	for _, record := range reply.Answer {
+		if cname, ok := record.(*dns.CNAME); ok && owned(record) && kind != Type(dns.TypeCNAME) {
+			return plain(cname.Target)
+		}
+	}
+	for _, record := range reply.Answer {
+		if !owned(record) || Type(record.Header().Rrtype) != kind {
+			continue
+		}
+		var addr netip.Addr
+		switch record := record.(type) {
+		case *dns.A:
+			addr, _ = netip.AddrFromSlice(record.A.To4())
+		case *dns.AAAA:
+			addr, _ = netip.AddrFromSlice(record.AAAA)
+		default:
+			a.others = append(a.others, record)
+		}
+		if addr.IsValid() && !addr.Is4In6() && len(a.Addrs) < maxAddrs {
+			a.Addrs = append(a.Addrs, addr)
+		}
+	}
+	return ""
+}
+
+// ask puts a fresh question to each server in turn, twice over, until one answers it.
+func ask(ctx context.Context, config *config, name string, kind Type) (*dns.Msg, error) {
+	var first error
+	for _, server := range slices.Concat(config.servers, config.servers) {
+		reply, err := exchange(ctx, server, name, kind)
+		if err == nil {
+			return reply, nil
+		}
+		if first == nil {
+			first = fmt.Errorf("the host's resolver %s: %w", server.Addr(), err)
+		}
+	}
+	return nil, first
+}
+
+func exchange(ctx context.Context, server netip.AddrPort, name string, kind Type) (*dns.Msg, error) {
+	query := new(dns.Msg).SetQuestion(dns.Fqdn(name), uint16(kind)).SetEdns0(udpSize, false)
+	reply, err := roundTrip(ctx, "udp", server, query)
+	if err == nil && reply.Rcode == dns.RcodeFormatError { // a server from before EDNS
+		query.Extra = nil
+		reply, err = roundTrip(ctx, "udp", server, query)
+	}
+	if reply != nil && reply.Truncated {
+		reply, err = roundTrip(ctx, "tcp", server, query)
+	}
+	switch {
+	case err != nil:
+		return nil, err
+	case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
+		return nil, fmt.Errorf("answered %s", dns.RcodeToString[reply.Rcode])
+	case len(reply.Question) != 1 || plain(reply.Question[0].Name) != name || Type(reply.Question[0].Qtype) != kind:
+		return nil, errors.New("answered another question")
+	}
+	return reply, nil
+}
+
+func roundTrip(ctx context.Context, network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
+	client := dns.Client{Net: network, Timeout: 2 * time.Second} // so that a second server is tried before clients give up
+	conn, err := client.DialContext(ctx, server.String())
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
+	return reply, err
+}

@@ -1,0 +1,109 @@
+package dnsguard
+
+import (
+	"net/netip"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+)
+
+// config is what resolv.conf and the hosts file say.
+type config struct {
+	servers []netip.AddrPort
+	search  []string
+	hosts   map[string][]netip.Addr
+}
+
+// localServers are asked when resolv.conf names none: the C library's default, and systemd-resolved's stub.
+// A public resolver would learn names that the host's owner never meant to send there.
+var localServers = []string{"127.0.0.1", "127.0.0.53"}
+
+// system follows the host's files.
+type system struct {
+	resolvConf, hosts string
+
+	mu     sync.Mutex
+	stamps [2]stamp
+	config *config
+}
+
+// stamp changes whenever a file does.
+type stamp struct {
+	device, inode uint64
+	size          int64
+	changed       syscall.Timespec
+}
+
+func newSystem(resolvConf, hosts string) *system { return &system{resolvConf: resolvConf, hosts: hosts} }
+
+func stampOf(path string) stamp {
+	var st syscall.Stat_t
+	_ = syscall.Stat(path, &st) // a missing file has the zero stamp
+	return stamp{st.Dev, st.Ino, st.Size, st.Ctim}
+}
+
+func (s *system) current() *config {
+	stamps := [2]stamp{stampOf(s.resolvConf), stampOf(s.hosts)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.config == nil || stamps != s.stamps {
+		s.stamps, s.config = stamps, &config{hosts: readHosts(s.hosts)}
+		s.config.readResolvConf(s.resolvConf)
+	}
+	return s.config
+}
+
+// eachLine visits the lines that have a keyword and arguments. Like the C library, it reads a missing file as empty.
+func eachLine(path string, visit func(first string, rest []string)) {
+	data, _ := os.ReadFile(path)
+	for line := range strings.Lines(string(data)) {
+		if i := strings.IndexAny(line, "#;"); i >= 0 {
+			line = line[:i]
+		}
+		if fields := strings.Fields(line); len(fields) > 1 {
+			visit(fields[0], fields[1:])
+		}
+	}
+}
+
+func (c *config) readResolvConf(path string) {
+	eachLine(path, func(keyword string, args []string) {
+		switch keyword {
+		case "nameserver":
+			c.addServer(args[0])
+		case "search", "domain":
+			c.search = nil
+			for _, domain := range args {
+				if domain = plain(domain); domain != "" {
+					c.search = append(c.search, domain)
+				}
+			}
+		}
+	})
+	if c.servers == nil {
+		for _, server := range localServers {
+			c.addServer(server)
+		}
+	}
+}
+
+func (c *config) addServer(text string) {
+	if addr, err := netip.ParseAddr(text); err == nil {
+		c.servers = append(c.servers, netip.AddrPortFrom(addr, 53))
+	}
+}
+
+func readHosts(path string) map[string][]netip.Addr {
+	hosts := map[string][]netip.Addr{}
+	eachLine(path, func(first string, names []string) {
+		addr, err := netip.ParseAddr(first)
+		if err != nil {
+			return
+		}
+		for _, name := range names {
+			hosts[plain(name)] = append(hosts[plain(name)], addr.Unmap().WithZone(""))
+		}
+	})
+	return hosts
+}

@@ -1,0 +1,103 @@
+// Package audit defines the record of a sandbox's decisions, and how it is shown to people.
+package audit
+
+import (
+	"encoding/json"
+	"net/netip"
+	"time"
+
+	"sbxd/internal/policy"
+)
+
+// Version is the version of the record format.
+const Version = 1
+
+// Kind says what a record is about.
+type Kind string
+
+// The kinds.
+const (
+	DNS     Kind = "dns"
+	Open    Kind = "open"    // an allowed connection began
+	Connect Kind = "connect" // a connection ended, or was refused
+	HTTP    Kind = "http"
+	Policy  Kind = "policy"
+	Lost    Kind = "lost"
+)
+
+// Verdict is Allow or Deny.
+type Verdict string
+
+// The verdicts.
+const (
+	Allow Verdict = "allow"
+	Deny  Verdict = "deny"
+)
+
+// Lane says who carried a connection.
+type Lane string
+
+// The lanes.
+const (
+	Kernel Lane = "kernel"
+	Relay  Lane = "relay"
+)
+
+// Time is written in UTC, to the millisecond.
+type Time struct{ time.Time }
+
+// MarshalJSON implements json.Marshaler.
+func (t Time) MarshalJSON() ([]byte, error) {
+	return json.Marshal(t.UTC().Format("2006-01-02T15:04:05.000Z"))
+}
+
+// Process is who caused a decision.
+type Process struct {
+	PID  int    `json:"pid,omitempty"` // the host's
+	Comm string `json:"comm,omitempty"`
+}
+
+// Traffic is the size of a connection that has ended.
+type Traffic struct {
+	BytesOut   uint64 `json:"bytes_out"`
+	BytesIn    uint64 `json:"bytes_in"`
+	DurationMS int64  `json:"duration_ms"`
+}
+
+// Record is one line of the audit. Name, Comm, Method and Path are chosen by the workload: see Printable.
+type Record struct {
+	V         int          `json:"v"`
+	Time      Time         `json:"time"`
+	Sandbox   string       `json:"sandbox"`
+	SandboxID string       `json:"sandbox_id"`
+	Conn      uint64       `json:"conn,omitempty"`
+	Kind      Kind         `json:"kind"`
+	Verdict   Verdict      `json:"verdict,omitempty"`
+	Name      string       `json:"name,omitempty"`
+	Type      string       `json:"type,omitempty"`
+	Addr      netip.Addr   `json:"addr,omitzero"`
+	Addrs     []netip.Addr `json:"addrs,omitempty"`
+	Port      uint16       `json:"port,omitempty"`
+	UDP       bool         `json:"udp,omitempty"`
+	Lane      Lane         `json:"lane,omitempty"`
+	Rule      string       `json:"rule,omitempty"`
+	Reason    string       `json:"reason,omitempty"`
+	Remedy    string       `json:"remedy,omitempty"`
+	Error     string       `json:"error,omitempty"`
+	Process
+	*Traffic
+	Method     string `json:"method,omitempty"`
+	Path       string `json:"path,omitempty"`
+	Status     int    `json:"status,omitempty"`
+	Credential string `json:"credential,omitempty"`
+	Count      uint64 `json:"count,omitempty"`
+}
+
+// Judged returns the record with the verdict filled in.
+func (r Record) Judged(v policy.Verdict) Record {
+	r.Verdict, r.Rule, r.Reason, r.Remedy = Deny, v.Rule, string(v.Reason), v.Remedy
+	if v.Allow {
+		r.Verdict = Allow
+	}
+	return r
+}

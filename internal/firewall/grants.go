@@ -1,0 +1,277 @@
+package firewall
+
+import (
+	"errors"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+
+	"sbxd/bpf"
+	"sbxd/dnsguard"
+	"sbxd/internal/policy"
+	"sbxd/nft"
+)
+
+const (
+	// leaseTime outlasts every TTL that we hand out, because clients keep answers longer than they are told to.
+	leaseTime = dnsguard.MaxTTL + time.Minute
+	// maxOpenings keeps the grants within the kernel's maps. Past it, the least recently used make room.
+	maxOpenings = 60_000
+)
+
+// lease says that a name resolved to an address, and what that opens.
+type lease struct {
+	name     policy.Name
+	addr     netip.Addr
+	aliases  []policy.Name
+	openings []policy.Opening
+	used     time.Time
+}
+
+// place is an address with leases.
+type place struct {
+	leases map[policy.Name]*lease
+	latest *lease
+}
+
+// usage counts the openings at one endpoint, by what they need.
+type usage struct {
+	all, opaque, plainHTTP, relayed int
+}
+
+// datapath and lock are the two places where a grant is written.
+type (
+	datapath interface {
+		SetLane(bpf.Endpoint, bpf.Lane) error
+		AddName(bpf.Endpoint, string) error
+		RemoveName(bpf.Endpoint, string) error
+	}
+	lock interface {
+		Update(map[nft.Grant]bool) error
+	}
+)
+
+// grants derives what the kernel must hold from the leases. Changes reach the kernel in commit.
+type grants struct {
+	datapath     datapath
+	lock         lock
+	forwardsIPv6 bool
+
+	places   map[netip.Addr]*place
+	usage    map[bpf.Endpoint]usage
+	openings int
+
+	changedNames map[site]bool // true to add
+	changedLanes map[bpf.Endpoint]bool
+}
+
+type site struct {
+	endpoint bpf.Endpoint
+	name     policy.Name
+}
+
+func newGrants(d datapath, l lock, forwardsIPv6 bool) *grants {
+	return &grants{
+		datapath: d, lock: l, forwardsIPv6: forwardsIPv6,
+		places: map[netip.Addr]*place{}, usage: map[bpf.Endpoint]usage{},
+		changedNames: map[site]bool{}, changedLanes: map[bpf.Endpoint]bool{},
+	}
+}
+
+func endpointOf(addr netip.Addr, s policy.Service) bpf.Endpoint {
+	e := bpf.Endpoint{AddrPort: netip.AddrPortFrom(addr, s.Port), Protocol: bpf.TCP}
+	if s.Scheme == policy.UDP {
+		e.Protocol = bpf.UDP
+	}
+	return e
+}
+
+// opaqueService is what a connection to e speaks, for all that its address tells.
+func opaqueService(e bpf.Endpoint) policy.Service {
+	if e.Protocol == bpf.UDP {
+		return policy.Service{Scheme: policy.UDP, Port: e.Port()}
+	}
+	return policy.Service{Scheme: policy.TCP, Port: e.Port()}
+}
+
+func (g *grants) find(name policy.Name, addr netip.Addr) *lease {
+	if p := g.places[addr]; p != nil {
+		return p.leases[name]
+	}
+	return nil
+}
+
+// findAt returns a lease on addr that is accepted, the latest if possible.
+func (g *grants) findAt(addr netip.Addr, accept func(*lease) bool) *lease {
+	p := g.places[addr]
+	if p == nil {
+		return nil
+	}
+	if p.latest != nil && accept(p.latest) {
+		return p.latest
+	}
+	for _, l := range p.leases {
+		if accept(l) {
+			return l
+		}
+	}
+	return nil
+}
+
+// renew makes or prolongs a lease.
+func (g *grants) renew(name policy.Name, addr netip.Addr, aliases []policy.Name, openings []policy.Opening, now time.Time) {
+	p := g.places[addr]
+	if p == nil {
+		p = &place{leases: map[policy.Name]*lease{}}
+		g.places[addr] = p
+	}
+	l := p.leases[name]
+	if l == nil {
+		l = &lease{name: name, addr: addr}
+		p.leases[name] = l
+	}
+	l.aliases, l.used, p.latest = aliases, now, l
+	g.reopen(l, openings)
+}
+
+func (g *grants) reopen(l *lease, openings []policy.Opening) {
+	if slices.Equal(l.openings, openings) {
+		return
+	}
+	g.count(l, -1)
+	l.openings = openings
+	g.count(l, +1)
+}
+
+func (g *grants) count(l *lease, by int) {
+	for _, o := range l.openings {
+		e := endpointOf(l.addr, o.Service)
+		u := g.usage[e]
+		u.all += by
+		if o.Scheme == policy.TCP {
+			u.opaque += by
+		}
+		if o.Scheme == policy.HTTP {
+			u.plainHTTP += by
+		}
+		if o.Scheme == policy.HTTP || o.Inspect {
+			u.relayed += by
+		}
+		if g.usage[e] = u; u.all == 0 {
+			delete(g.usage, e)
+		}
+		if o.Scheme == policy.HTTPS || o.Scheme == policy.TCP {
+			g.changedNames[site{e, l.name}] = by > 0
+		}
+		g.changedLanes[e] = true
+		g.openings += by
+	}
+}
+
+func (g *grants) leases() (all []*lease) {
+	for _, p := range g.places {
+		all = slices.AppendSeq(all, maps.Values(p.leases))
+	}
+	return all
+}
+
+// readmit gives every lease the openings that it has under a new policy.
+func (g *grants) readmit(admit func(*lease) []policy.Opening) {
+	for _, l := range g.leases() {
+		g.reopen(l, admit(l))
+	}
+	for e := range g.usage {
+		g.changedLanes[e] = true // an address rule may have come or gone
+	}
+}
+
+// touch prolongs the lease that a connection uses: that of its name, or with no name, all on its address.
+func (g *grants) touch(name string, addr netip.Addr, now time.Time) {
+	if l := g.find(policy.Name(name), addr); l != nil {
+		l.used = now
+	} else if p := g.places[addr]; p != nil && name == "" {
+		for _, l := range p.leases {
+			l.used = now
+		}
+	}
+}
+
+func (g *grants) crowded() bool { return g.openings > maxOpenings }
+
+// expire drops the leases that have run out, and then the oldest while there are too many.
+// Those of live connections must just have been touched with now, which spares them.
+func (g *grants) expire(now time.Time) {
+	all := g.leases()
+	room := g.openings
+	if g.crowded() {
+		room = maxOpenings * 9 / 10
+		slices.SortFunc(all, func(a, b *lease) int { return a.used.Compare(b.used) })
+	}
+	for _, l := range all {
+		if age := now.Sub(l.used); age <= leaseTime && (g.openings <= room || age <= 0) {
+			continue
+		}
+		g.reopen(l, nil)
+		p := g.places[l.addr]
+		if delete(p.leases, l.name); len(p.leases) == 0 {
+			delete(g.places, l.addr)
+		} else if p.latest == l {
+			p.latest = nil
+		}
+	}
+}
+
+// lane picks the one lane that can serve every opening at e.
+func (g *grants) lane(p *policy.Policy, e bpf.Endpoint) bpf.Lane {
+	u := g.usage[e]
+	forwarded := e.Addr() != hostLoopback && (e.Addr().Is4() || g.forwardsIPv6)
+	switch {
+	case u.all == 0 || e.Protocol == bpf.UDP && !forwarded:
+		return bpf.Closed
+	case u.relayed > 0 || !forwarded:
+		return bpf.Relay
+	case e.Protocol == bpf.UDP || p.Address(e.Addr(), opaqueService(e), false).Allow:
+		return bpf.Any
+	case u.opaque > 0:
+		return bpf.Opaque
+	}
+	return bpf.TLS
+}
+
+// commit writes the changes to both locks. What fails stays pending, for the next commit.
+func (g *grants) commit(p *policy.Policy) error {
+	if len(g.changedLanes) == 0 {
+		return nil
+	}
+	var err error
+	for s, add := range g.changedNames {
+		if !add {
+			err = errors.Join(err, g.datapath.RemoveName(s.endpoint, string(s.name)))
+		}
+	}
+	second := map[nft.Grant]bool{}
+	for e := range g.changedLanes {
+		lane := g.lane(p, e)
+		second[nft.Grant{To: e.AddrPort, Protocol: uint8(e.Protocol)}] = lane.InKernel()
+		if lane == bpf.Closed {
+			err = errors.Join(err, g.datapath.SetLane(e, lane))
+		}
+	}
+	// The hooks open last, so that no connection starts while nftables would still drop it.
+	err = errors.Join(err, g.lock.Update(second))
+	for s, add := range g.changedNames {
+		if add {
+			err = errors.Join(err, g.datapath.AddName(s.endpoint, string(s.name)))
+		}
+	}
+	for e := range g.changedLanes {
+		if lane := g.lane(p, e); lane != bpf.Closed {
+			err = errors.Join(err, g.datapath.SetLane(e, lane))
+		}
+	}
+	if err == nil {
+		g.changedNames, g.changedLanes = map[site]bool{}, map[bpf.Endpoint]bool{}
+	}
+	return err
+}

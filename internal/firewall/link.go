@@ -1,0 +1,228 @@
+package firewall
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"github.com/vishvananda/netns"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+)
+
+const (
+	linkPrefix = "sbxd"
+	insideName = "eth0"
+)
+
+// Both ends have this address and neither uses ARP, so each sends to itself and thereby reaches the other.
+var linkMAC = net.HardwareAddr{0x02, 's', 'b', 'x', 'd', 0}
+
+// pools are tried in order. Each sandbox has one address of the first that the host does not route.
+var pools = []netip.Prefix{
+	netip.MustParsePrefix("10.213.0.0/16"), netip.MustParsePrefix("172.29.0.0/16"), netip.MustParsePrefix("100.109.0.0/16"),
+	netip.MustParsePrefix("192.168.208.0/20"), netip.MustParsePrefix("198.19.0.0/17"),
+}
+
+var (
+	pool6    = netip.MustParsePrefix("fd5b:7864:5b78::/96") // followed by the sandbox's IPv4 address
+	gateway6 = netip.MustParseAddr("fe80::1")
+)
+
+// link is a veth between the host and a sandbox. The host's end has no address, only a route.
+type link struct {
+	id           string
+	host, inside *netlink.Handle
+	index        int // on the host
+	pool         netip.Prefix
+	addrs        []netip.Addr // the sandbox's: IPv4, then IPv6 if the kernel has it
+	forwardsIPv6 bool
+}
+
+func linkName(id string) string { return (linkPrefix + id)[:unix.IFNAMSIZ-1] }
+
+func newLink(id string, namespace *os.File) (_ *link, err error) {
+	l := &link{id: id}
+	if l.host, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
+		return nil, err
+	}
+	if l.inside, err = netlink.NewHandleAt(netns.NsHandle(namespace.Fd()), unix.NETLINK_ROUTE); err != nil {
+		l.host.Close()
+		return nil, err
+	}
+	veth := netlink.NewVeth(netlink.LinkAttrs{Name: linkName(id), HardwareAddr: linkMAC, NumTxQueues: 1, NumRxQueues: 1, TxQLen: -1})
+	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = insideName, linkMAC, netlink.NsFd(namespace.Fd())
+	if err = l.host.LinkAdd(veth); err == nil {
+		l.index = veth.Index
+		return l, nil
+	}
+	l.host.Close()
+	l.inside.Close()
+	if errors.Is(err, unix.EOPNOTSUPP) {
+		return nil, fmt.Errorf("this kernel lacks veth links (module veth, CONFIG_VETH); install or load it: %w", err)
+	}
+	return nil, fmt.Errorf("create a veth: %w", err)
+}
+
+func (l *link) remove() error {
+	if err := removeLink(l.id); err != nil {
+		return err
+	}
+	l.host.Close()
+	l.inside.Close()
+	return nil
+}
+
+func removeLink(id string) error {
+	found, err := netlink.LinkByName(linkName(id))
+	if err == nil {
+		err = netlink.LinkDel(found)
+	}
+	if _, missing := errors.AsType[netlink.LinkNotFoundError](err); err == nil || missing || errors.Is(err, unix.ENODEV) {
+		return nil
+	}
+	return fmt.Errorf("remove the link %s: %w", linkName(id), err)
+}
+
+// up raises one end, silent: no ARP, and no IPv6 address of the kernel's making.
+func up(h *netlink.Handle, end netlink.Link) (hasIPv6 bool, err error) {
+	const addrGenModeNone = 1
+	hasIPv6 = h.LinkSetIP6AddrGenMode(end, addrGenModeNone) == nil
+	return hasIPv6, errors.Join(h.LinkSetARPOff(end), h.LinkSetUp(end))
+}
+
+// claimAddress picks the sandbox's addresses. Adding the host's route to one is what claims it, among all installations.
+func (l *link) claimAddress() error {
+	hasIPv6, err := up(l.host, &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: l.index}})
+	if err != nil {
+		return fmt.Errorf("raise the veth: %w", err)
+	}
+	if l.pool, err = l.choosePool(); err != nil {
+		return err
+	}
+	var addr netip.Addr
+	const tries = 1000
+	for range tries {
+		b := l.pool.Addr().As4()
+		n := 1 + rand.N(1<<(32-l.pool.Bits())-2)
+		b[2], b[3] = b[2]|byte(n>>8), byte(n)
+		addr = netip.AddrFrom4(b)
+		if err = l.routeTo(addr); !errors.Is(err, unix.EEXIST) {
+			break
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("claim an address in %s: %w", l.pool, err)
+	}
+	l.addrs = []netip.Addr{addr}
+	if hasIPv6 {
+		b := pool6.Addr().As16()
+		copy(b[12:], addr.AsSlice())
+		l.addrs = append(l.addrs, netip.AddrFrom16(b))
+		// Switching IPv6 forwarding on would stop the host from heeding router advertisements, so we never do.
+		l.forwardsIPv6 = readSysctl("ipv6/conf/all/forwarding") == "1" && l.routeTo(l.addrs[1]) == nil
+	}
+	return nil
+}
+
+func single(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
+
+// routeProtocol marks our routes, so that they do not count as the host's.
+const routeProtocol = 0x5b
+
+func (l *link) routeTo(addr netip.Addr) error {
+	return l.host.RouteAdd(&netlink.Route{
+		LinkIndex: l.index, Dst: netipx.PrefixIPNet(single(addr)), Scope: netlink.SCOPE_LINK, Protocol: routeProtocol,
+	})
+}
+
+func (l *link) choosePool() (netip.Prefix, error) {
+	routes, err := l.host.RouteListFiltered(nl.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return netip.Prefix{}, fmt.Errorf("list the host's routes: %w", err)
+	}
+	for _, pool := range pools {
+		if !slices.ContainsFunc(routes, func(r netlink.Route) bool {
+			const widest = 8 // a wider route is a default route, or a VPN's half of one
+			if r.Dst == nil || r.Protocol == routeProtocol {
+				return false
+			}
+			prefix, _ := netipx.FromStdIPNet(r.Dst)
+			return prefix.Bits() >= widest && prefix.Overlaps(pool)
+		}) {
+			return pool, nil
+		}
+	}
+	return netip.Prefix{}, fmt.Errorf("the host routes every subnet that sbxd could use (%s); free one of them",
+		strings.Trim(fmt.Sprint(pools), "[]"))
+}
+
+// raise configures the sandbox's side.
+func (l *link) raise() error {
+	const loopbackIndex = 1
+	end, err := l.inside.LinkByName(insideName)
+	if err != nil {
+		return err
+	}
+	_, err = up(l.inside, end)
+	err = errors.Join(err, l.inside.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}))
+	for i, addr := range l.addrs {
+		// The gateway is never spoken to. With one, the kernel needs a single neighbour entry for all destinations.
+		route := &netlink.Route{LinkIndex: end.Attrs().Index, Gw: Resolver.AsSlice(), Flags: unix.RTNH_F_ONLINK}
+		if addr.Is6() {
+			route.Gw, route.Flags = gateway6.AsSlice(), 0
+		}
+		added := l.inside.AddrAdd(end, &netlink.Addr{IPNet: netipx.PrefixIPNet(single(addr)), Flags: unix.IFA_F_NODAD})
+		if addr.Is6() && errors.Is(added, unix.EACCES) { // the kernel was booted with IPv6 off
+			l.addrs = l.addrs[:i]
+			break
+		}
+		err = errors.Join(err, added, l.inside.RouteAdd(route))
+	}
+	if err != nil {
+		return fmt.Errorf("configure the sandbox's network: %w", err)
+	}
+	return nil
+}
+
+func (l *link) loopbacks() []netip.Addr {
+	return []netip.Addr{netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv6Loopback()}[:len(l.addrs)]
+}
+
+// reserved lists the addresses that are sbxd's own.
+func (l *link) reserved() []netip.Prefix { return []netip.Prefix{l.pool, pool6, virtualRange} }
+
+func (l *link) isReserved(addr netip.Addr) bool {
+	return slices.ContainsFunc(l.reserved(), func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// locate asks the host's routing table, which sends nothing, whether addr is the host's own and whether it has a route.
+func (l *link) locate(addr netip.Addr) (local, routed bool) {
+	routes, err := l.host.RouteGet(addr.AsSlice())
+	if err != nil || len(routes) == 0 {
+		return false, false
+	}
+	return routes[0].Type != unix.RTN_UNICAST, true
+}
+
+// hostAddrs lists the host's own addresses.
+func (l *link) hostAddrs() ([]netip.Addr, error) {
+	list, err := l.host.AddrList(nil, nl.FAMILY_ALL)
+	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+		return nil, fmt.Errorf("list the host's addresses: %w", err)
+	}
+	var addrs []netip.Addr
+	for _, a := range list {
+		if addr, ok := netipx.FromStdIP(a.IP); ok {
+			addrs = append(addrs, addr)
+		}
+	}
+	return addrs, nil
+}

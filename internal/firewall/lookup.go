@@ -1,0 +1,169 @@
+package firewall
+
+import (
+	"net"
+	"net/netip"
+	"time"
+
+	"sbxd/bpf"
+	"sbxd/dnsguard"
+	"sbxd/internal/audit"
+	"sbxd/internal/policy"
+)
+
+// admission is what a name may open at one address.
+type admission struct {
+	openings []policy.Opening
+	verdict  policy.Verdict
+}
+
+// follow returns what name may open, given the aliases that it leads through.
+func follow(p *policy.Policy, name policy.Name, aliases []policy.Name) admission {
+	openings, verdict := p.Openings(name)
+	for _, alias := range aliases {
+		if verdict.Allow {
+			openings, verdict = p.Alias(openings, alias)
+		}
+	}
+	return admission{openings, verdict}
+}
+
+// admit returns what name may open at addr. The caller holds f.mu.
+func (f *Firewall) admit(name policy.Name, aliases []policy.Name, addr netip.Addr) admission {
+	all := follow(f.policy, name, aliases)
+	if !all.verdict.Allow || name == policy.HostService {
+		return all
+	}
+	local, _ := f.link.locate(addr)
+	var a admission
+	for _, o := range all.openings {
+		v := f.policy.Admit(name, o, addr, local || f.link.isReserved(addr))
+		if v.Allow {
+			a.openings = append(a.openings, o)
+		}
+		if !a.verdict.Allow && (v.Allow || a.verdict.Reason == "") {
+			a.verdict = v
+		}
+	}
+	return a
+}
+
+// lookup is the resolution of one name, from the question to the grants.
+type lookup struct {
+	f       *Firewall
+	asked   bool
+	name    policy.Name
+	aliases []policy.Name
+	verdict policy.Verdict
+}
+
+// MayAsk implements dnsguard.Case.
+func (l *lookup) MayAsk(text string) bool {
+	name, ok := policy.WireName(text)
+	if !ok {
+		l.verdict = policy.Verdict{Reason: policy.InvalidName}
+		return false
+	}
+	if l.asked {
+		l.aliases = append(l.aliases, name)
+	} else {
+		l.asked, l.name = true, name
+	}
+	l.verdict = follow(l.f.Policy(), l.name, l.aliases).verdict
+	return l.verdict.Allow && l.name != policy.HostService
+}
+
+// grant grants the answer's addresses, and returns those that the client may be given.
+func (l *lookup) grant(answer dnsguard.Answer) (granted []netip.Addr, err error) {
+	if !l.verdict.Allow {
+		return nil, nil
+	}
+	if l.name == policy.HostService {
+		answer.Addrs = []netip.Addr{hostLoopback}
+	}
+	f := l.f
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	now := time.Now()
+	for _, addr := range answer.Addrs {
+		if addr.Is6() {
+			if _, routed := f.link.locate(addr); !routed || len(f.link.addrs) < 2 {
+				continue // the client would try it first, and lose time
+			}
+		}
+		a := f.admit(l.name, l.aliases, addr)
+		if a.verdict.Allow {
+			f.grants.renew(l.name, addr, l.aliases, a.openings, now)
+			granted = append(granted, addr)
+		}
+		if a.verdict.Allow || granted == nil {
+			l.verdict = a.verdict
+		}
+	}
+	if f.grants.crowded() {
+		if err := f.expireGrants(now); err != nil {
+			return nil, err
+		}
+	}
+	return granted, f.grants.commit(f.policy)
+}
+
+// judge decides the sandbox's DNS questions.
+type judge struct{ f *Firewall }
+
+type question struct {
+	lookup
+	dnsguard.Question
+	process audit.Process
+}
+
+// Open implements dnsguard.Judge.
+func (j judge) Open(q dnsguard.Question) dnsguard.Case {
+	owner, _ := j.f.owner(q.Client, q.Server) // later questions on a TCP connection have none
+	return &question{lookup{f: j.f}, q, audit.Process(owner.Process)}
+}
+
+func (f *Firewall) owner(client, server net.Addr) (bpf.Owner, bool) {
+	if udp, ok := client.(*net.UDPAddr); ok {
+		return f.datapath.Owner(bpf.UDP, udp.AddrPort(), server.(*net.UDPAddr).AddrPort())
+	}
+	return f.datapath.Owner(bpf.TCP, client.(*net.TCPAddr).AddrPort(), server.(*net.TCPAddr).AddrPort())
+}
+
+// Rule implements dnsguard.Case.
+func (q *question) Rule(answer dnsguard.Answer) dnsguard.Ruling {
+	addrs, err := q.grant(answer)
+	if err == nil {
+		err = answer.Err
+	}
+	record := audit.Record{Kind: audit.DNS, Name: q.Name, Type: q.Type.String(), Addrs: addrs, Process: q.process}.Judged(q.verdict)
+	ruling := dnsguard.Ruling{Outcome: dnsguard.Pass, Addrs: addrs}
+	switch {
+	case err != nil:
+		record.Error = err.Error()
+		ruling = dnsguard.Ruling{Outcome: dnsguard.Fail, Why: record.Error}
+	case answer.Missing:
+		record.Error = "no such name"
+	case q.verdict.Allow:
+	case q.f.config.Explain && q.name != "" && q.Type.String() != "PTR":
+		q.f.noteStandIn(q.process.PID, q.Name)
+		ruling = dnsguard.Ruling{Outcome: dnsguard.Replace, Addrs: []netip.Addr{standIn}}
+	case q.Type == dnsguard.AAAA && !answer.Stopped:
+		// NXDOMAIN would speak for the name's IPv4 addresses too, and those may be fine.
+		ruling.Outcome = dnsguard.Replace
+	default:
+		ruling = dnsguard.Ruling{Outcome: dnsguard.Refuse, Why: q.verdict.Why()}
+	}
+	q.f.config.Record(record)
+	return ruling
+}
+
+func (f *Firewall) noteStandIn(pid int, name string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	const most = 1024
+	if len(f.stoodIn) >= most {
+		clear(f.stoodIn)
+	}
+	f.stoodIn[pid] = name
+}

@@ -1,0 +1,89 @@
+package relay
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"time"
+
+	"sbxd/internal/audit"
+)
+
+// eagerBody sends what has been written before it waits for more. ReverseProxy does that by itself only for
+// a body of unknown length, or at the price of a separate write for every header.
+type eagerBody struct {
+	io.ReadCloser
+	flush   func() error
+	started bool
+}
+
+func (b *eagerBody) Read(p []byte) (int, error) {
+	if b.started {
+		if err := b.flush(); err != nil {
+			return 0, err
+		}
+	}
+	b.started = true
+	return b.ReadCloser.Read(p)
+}
+
+func (x *exchange) refuse(rw http.ResponseWriter, r *http.Request) {
+	if !x.web.relay.Explain {
+		if r.ProtoMajor == 1 {
+			reset(x.session.conn)
+		}
+		panic(http.ErrAbortHandler)
+	}
+	record := x.record
+	record.Sandbox = x.web.relay.Sandbox
+	headline := fmt.Sprintf("Blocked by sbxd: %s (%s)", record.Subject(), record.Why())
+	advice := "No rule can allow this as it is."
+	if command := record.Advice(); command != "" {
+		headline += ". Ask the user to run: " + command
+		advice = "If the task needs it, ask the user to run this outside the sandbox:\n  " + command
+	}
+	x.respond(rw, r, http.StatusForbidden, headline, fmt.Sprintf(
+		"sbxd blocked this request to %s (%s).\n%s\nTrying again will not help. /run/sbxd-info/README.md lists what is allowed.",
+		record.Subject(), record.Why(), advice))
+}
+
+func (x *exchange) badGateway(rw http.ResponseWriter, r *http.Request, err error) {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		err = fmt.Errorf("the server's certificate is not valid, so nothing was sent: %w", err)
+	}
+	x.record.Error = err.Error()
+	if r.Context().Err() == nil {
+		text := fmt.Sprintf("sbxd could not complete the request to %s: %s", x.record.Target(), audit.Printable(err.Error()))
+		x.respond(rw, r, http.StatusBadGateway, text, text)
+	}
+}
+
+// respond answers in the relay's own name. Each line of the body is a comment, since it may be piped to a shell.
+func (x *exchange) respond(rw http.ResponseWriter, r *http.Request, status int, phrase, text string) {
+	x.record.Status = status
+	body := "# " + strings.ReplaceAll(text, "\n", "\n# ") + "\n"
+	const plainText = "text/plain; charset=utf-8"
+	// net/http has no way to set the reason phrase, and it is all that some clients show.
+	conn, _, err := http.NewResponseController(rw).Hijack()
+	if err != nil {
+		rw.Header().Set("Content-Type", plainText)
+		rw.WriteHeader(status)
+		_, _ = io.WriteString(rw, body) // the client may be gone
+		return
+	}
+	defer conn.Close()
+	response := http.Response{
+		StatusCode: status, Status: fmt.Sprintf("%d %s", status, clip(phrase)), ProtoMajor: 1, ProtoMinor: 1, Close: true,
+		Header: http.Header{"Content-Type": {plainText}, "Cache-Control": {"no-store"}}, Request: r,
+		ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body)),
+	}
+	const linger = 5 * time.Second
+	if conn.SetDeadline(time.Now().Add(linger)) != nil || response.Write(conn) != nil || r.ContentLength == 0 {
+		return
+	}
+	// Closing on unread bytes would reset the connection, and the client would never see the response.
+	_, _ = io.Copy(io.Discard, conn)
+}

@@ -1,0 +1,45 @@
+// Package thread runs code that changes what belongs to a thread: its namespaces or its credentials.
+package thread
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// The main thread cannot end, and /proc/self shows its state, so Disposable must never be given it.
+func init() { runtime.LockOSThread() }
+
+// Disposable runs f on a thread that ends with it, so nothing that f changes reaches other goroutines.
+func Disposable(f func() error) error {
+	result := make(chan error)
+	go func() {
+		runtime.LockOSThread() // never unlocked, which is what ends the thread
+		result <- f()
+	}()
+	return <-result
+}
+
+// InNetwork runs f in a network namespace. Sockets that it opens stay there.
+func InNetwork(namespace *os.File, f func() error) error {
+	return Disposable(func() error {
+		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("enter a network namespace: %w", err)
+		}
+		return f()
+	})
+}
+
+// NewNetwork makes a network namespace, which lasts while the file is open or anything is in it.
+func NewNetwork() (namespace *os.File, err error) {
+	err = Disposable(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("create a network namespace (needs root, and CONFIG_NET_NS): %w", err)
+		}
+		namespace, err = os.Open("/proc/thread-self/ns/net")
+		return err
+	})
+	return namespace, err
+}

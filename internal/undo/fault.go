@@ -1,0 +1,30 @@
+//go:build faults
+
+package undo
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+)
+
+// injectedFault lets tests break any step. SBXD_FAULTS names a directory: every step adds its name to the file
+// "steps" there, and fails or dies if the file "fail" or "kill" holds its name.
+func injectedFault(step string) error {
+	dir := os.Getenv("SBXD_FAULTS")
+	if dir == "" {
+		return nil
+	}
+	if log, err := os.OpenFile(dir+"/steps", os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
+		fmt.Fprintln(log, step)
+		log.Close()
+	}
+	if name, _ := os.ReadFile(dir + "/kill"); string(name) == step {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	}
+	if name, _ := os.ReadFile(dir + "/fail"); string(name) == step {
+		return fmt.Errorf("injected fault at %s", step)
+	}
+	return nil
+}

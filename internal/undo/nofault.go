@@ -1,0 +1,5 @@
+//go:build !faults
+
+package undo
+
+func injectedFault(string) error { return nil }

@@ -1,0 +1,214 @@
+package nft
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+)
+
+// Grant opens one port on one address.
+type Grant struct {
+	To       netip.AddrPort
+	Protocol uint8 // an IP protocol number
+}
+
+// Range opens or closes a block of addresses. Open ones must not overlap each other, nor closed ones each other.
+type Range struct {
+	Prefix   netip.Prefix
+	Protocol uint8
+	Port     uint16 // zero for every port
+	Open     bool
+}
+
+// Lock is one sandbox's table. It drops every packet from the sandbox's link that is not granted.
+// It remembers what it holds, so that it can be installed again after somebody flushes the ruleset.
+type Lock struct {
+	conn    *Conn
+	table   *nftables.Table
+	link    string
+	sources []netip.Addr
+	grants  map[Grant]bool
+	ranges  []Range
+}
+
+const lockChain = "egress"
+
+func lockTable(id string) *nftables.Table {
+	return &nftables.Table{Name: "sbxd-" + id, Family: nftables.TableFamilyNetdev}
+}
+
+// NewLock describes the lock for the sandbox id behind link, whose packets must come from one of the sources.
+// Nothing changes until Install.
+func (c *Conn) NewLock(id, link string, sources []netip.Addr) *Lock {
+	return &Lock{conn: c, table: lockTable(id), link: link, sources: sources, grants: map[Grant]bool{}}
+}
+
+// RemoveLock removes the table of the sandbox id, if it is there.
+func (c *Conn) RemoveLock(id string) error { return c.remove(lockTable(id)) }
+
+// family is what differs between IPv4 and IPv6.
+type family struct {
+	suffix              string
+	etherType           uint16
+	addrType            nftables.SetDatatype
+	source, destination uint32 // offsets in the header
+}
+
+var (
+	ipv4 = family{"4", unix.ETH_P_IP, nftables.TypeIPAddr, 12, 16}
+	ipv6 = family{"6", unix.ETH_P_IPV6, nftables.TypeIP6Addr, 8, 24}
+)
+
+func familyOf(addr netip.Addr) family {
+	if addr.Is4() {
+		return ipv4
+	}
+	return ipv6
+}
+
+func (l *Lock) set(name string, f family) *nftables.Set {
+	return &nftables.Set{
+		Table: l.table, Name: name + f.suffix,
+		KeyType: nftables.MustConcatSetType(f.addrType, nftables.TypeInetProto, nftables.TypeInetService),
+	}
+}
+
+// key joins the fields of a set's key, each padded to whole registers.
+func key(addr netip.Addr, protocol uint8, port uint16) []byte {
+	return append(binary.BigEndian.AppendUint16(append(addr.AsSlice(), protocol, 0, 0, 0), port), 0, 0)
+}
+
+// Install replaces the table in one transaction, with the given ranges and the grants so far.
+func (l *Lock) Install(ranges []Range) error {
+	l.ranges = ranges
+	c := l.conn
+	c.drop(l.table)
+	c.nft.AddTable(l.table)
+	policy := nftables.ChainPolicyDrop
+	chain := c.nft.AddChain(&nftables.Chain{
+		Table: l.table, Name: lockChain, Type: nftables.ChainTypeFilter, Policy: &policy,
+		Hooknum: nftables.ChainHookIngress, Priority: nftables.ChainPriorityFilter, Device: l.link,
+	})
+	for _, source := range l.sources {
+		f := familyOf(source)
+		if err := l.addSet(chain, source, l.set("granted", f), grantElements(slices.Collect(maps.Keys(l.grants)), f), accept); err != nil {
+			return err
+		}
+		if err := errors.Join(l.addRanges(chain, source, false), l.addRanges(chain, source, true)); err != nil {
+			return err
+		}
+	}
+	err := c.commit()
+	if errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) {
+		return lacks("the netdev family of nftables (CONFIG_NF_TABLES_NETDEV)", err)
+	} else if err != nil {
+		return fmt.Errorf("install the nftables table %s: %w", l.table.Name, err)
+	}
+	return nil
+}
+
+func (l *Lock) addRanges(chain *nftables.Chain, source netip.Addr, open bool) error {
+	var elements []nftables.SetElement
+	for _, r := range l.ranges {
+		if r.Open != open || r.Prefix.Addr().Is4() != source.Is4() {
+			continue
+		}
+		lastPort := r.Port
+		if r.Port == 0 {
+			lastPort = math.MaxUint16
+		}
+		elements = append(elements, nftables.SetElement{
+			Key: key(r.Prefix.Addr(), r.Protocol, r.Port), KeyEnd: key(netipx.PrefixLastIP(r.Prefix), r.Protocol, lastPort),
+		})
+	}
+	if elements == nil {
+		return nil
+	}
+	name, verdict := "closed", drop
+	if open {
+		name, verdict = "open", accept
+	}
+	set := l.set(name, familyOf(source))
+	set.Interval, set.Concatenation = true, true
+	return l.addSet(chain, source, set, elements, verdict)
+}
+
+// addSet queues a set, and the rule that gives the verdict to packets from source to a member.
+func (l *Lock) addSet(chain *nftables.Chain, source netip.Addr, set *nftables.Set, elements []nftables.SetElement, verdict clause) error {
+	if err := l.conn.nft.AddSet(set, nil); err != nil {
+		return err
+	}
+	f := familyOf(source)
+	size := f.addrType.Bytes
+	afterAddr := unix.NFT_REG32_00 + size/4
+	l.conn.addRule(chain, meta(expr.MetaKeyPROTOCOL, binary.BigEndian.AppendUint16(nil, f.etherType)...), clause{
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.source, Len: size},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: source.AsSlice()},
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.destination, Len: size},
+		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: afterAddr},
+		&expr.Payload{DestRegister: afterAddr + 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
+		&expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID},
+	}, verdict)
+	return inMessages(l.conn.nft.SetAddElements, set, elements)
+}
+
+// inMessages keeps each list of elements within the 64 KiB that a netlink attribute can hold.
+func inMessages(queue func(*nftables.Set, []nftables.SetElement) error, set *nftables.Set, elements []nftables.SetElement) error {
+	const most = 512
+	for some := range slices.Chunk(elements, most) {
+		if err := queue(set, some); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func grantElements(grants []Grant, f family) (elements []nftables.SetElement) {
+	for _, g := range grants {
+		if familyOf(g.To.Addr()) == f {
+			elements = append(elements, nftables.SetElement{Key: key(g.To.Addr(), g.Protocol, g.To.Port())})
+		}
+	}
+	return elements
+}
+
+// Update opens the grants that map to true and closes the others, in one transaction.
+func (l *Lock) Update(changes map[Grant]bool) error {
+	var added, removed []Grant
+	for g, open := range changes {
+		if open && !l.grants[g] {
+			added, l.grants[g] = append(added, g), true
+		} else if !open && l.grants[g] {
+			removed = append(removed, g)
+			delete(l.grants, g)
+		}
+	}
+	for _, source := range l.sources {
+		f := familyOf(source)
+		if err := errors.Join(inMessages(l.conn.nft.SetAddElements, l.set("granted", f), grantElements(added, f)),
+			inMessages(l.conn.nft.SetDeleteElements, l.set("granted", f), grantElements(removed, f))); err != nil {
+			return err
+		}
+	}
+	if l.conn.commit() != nil {
+		return l.Install(l.ranges) // somebody has changed or removed the table
+	}
+	return nil
+}
+
+// Repair installs the table again if its rules are gone.
+func (l *Lock) Repair() error {
+	if l.conn.hasRules(l.table, lockChain) {
+		return nil
+	}
+	return l.Install(l.ranges)
+}

@@ -1,0 +1,90 @@
+// Package nft is the second lock: nftables rules at the level of addresses and ports.
+//
+// Each sandbox has a Lock, a table of its own hooked to its veth, so a packet never meets another sandbox's rules.
+// The Shared table does what is the same for all: masquerade, and keeping sandboxes from the host and each other.
+package nft
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Conn talks to nftables in the network namespace where it was dialled. It is not safe for concurrent use.
+type Conn struct {
+	nft    *nftables.Conn
+	socket *netlink.Conn
+}
+
+// Dial opens a lasting connection: closing one can wait on the kernel for many milliseconds.
+func Dial() (*Conn, error) {
+	c := &Conn{}
+	if err := c.open(); err != nil {
+		return nil, lacks("nftables (modules nfnetlink and nf_tables, CONFIG_NF_TABLES)", err)
+	}
+	if _, err := c.nft.ListTableOfFamily(sharedTable.Name, sharedTable.Family); err != nil && !errors.Is(err, unix.ENOENT) {
+		return nil, errors.Join(lacks("nftables (module nf_tables, CONFIG_NF_TABLES)", err), c.Close())
+	}
+	return c, nil
+}
+
+func lacks(feature string, err error) error {
+	return fmt.Errorf("this kernel lacks %s; install or load it: %w", feature, err)
+}
+
+func (c *Conn) open() (err error) {
+	c.nft, err = nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(socket *netlink.Conn) error {
+		c.socket = socket
+		raw, err := socket.SyscallConn()
+		if err != nil {
+			return err
+		}
+		return raw.Control(func(fd uintptr) {
+			// A transaction must fit in one message. If this fails, only very large ones will.
+			const room = 64 << 20
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, room)
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, room)
+		})
+	}))
+	return err
+}
+
+// Close closes the connection. The rules stay.
+func (c *Conn) Close() error { return c.nft.CloseLasting() }
+
+// commit applies what is queued as one transaction.
+func (c *Conn) commit() error {
+	// The library waits for one answer to each message, but the kernel sends only one when it refuses the whole batch.
+	const patience = 30 * time.Second
+	if err := c.socket.SetReadDeadline(time.Now().Add(patience)); err != nil {
+		return err
+	}
+	if err := c.nft.Flush(); err != nil {
+		// Answers may be left unread, and would be taken for those of the next transaction.
+		return errors.Join(firstOf(err), c.Close(), c.open())
+	}
+	return c.socket.SetReadDeadline(time.Time{})
+}
+
+// firstOf drops the errors that merely follow from the first in a transaction.
+func firstOf(err error) error {
+	if errno, ok := errors.AsType[unix.Errno](err); ok {
+		return errno
+	}
+	return err
+}
+
+// drop queues the removal of a table, whether or not it exists.
+func (c *Conn) drop(table *nftables.Table) {
+	c.nft.AddTable(table)
+	c.nft.DelTable(table)
+}
+
+func (c *Conn) hasRules(table *nftables.Table, chain string) bool {
+	rules, err := c.nft.GetRules(table, &nftables.Chain{Name: chain})
+	return err == nil && len(rules) > 0
+}
