@@ -35,7 +35,9 @@ type stamp struct {
 	changed       syscall.Timespec
 }
 
-func newSystem(resolvConf, hosts string) *system { return &system{resolvConf: resolvConf, hosts: hosts} }
+func newSystem(resolvConf, hosts string) *system {
+	return &system{resolvConf: resolvConf, hosts: hosts}
+}
 
 func stampOf(path string) stamp {
 	var st syscall.Stat_t

@@ -63,7 +63,9 @@ func (r Record) Advice() string {
 
 // ShellQuote makes text one word of a command that a person may paste.
 func ShellQuote(text string) string {
-	special := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.:/@%,=+", r) }
+	special := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_.:/@%,=+", r)
+	}
 	if text != "" && !strings.ContainsFunc(text, special) {
 		return text
 	}

@@ -1,0 +1,90 @@
+// Command sbxd runs untrusted commands in a sandbox behind a firewall that allows names, not addresses.
+//
+//go:debug netdns=go
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sbxd/internal/api"
+	"sbxd/internal/caller"
+	"sbxd/internal/install"
+)
+
+// exitStatus ends a command with that status and no message.
+type exitStatus int
+
+func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+
+func main() {
+	err := rootCommand().Execute()
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(status))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sbxd:", strings.TrimSpace(err.Error()))
+		os.Exit(api.ExitFailure)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "sbxd",
+		Short:         "A sandbox for coding agents and other untrusted commands",
+		Example:       "  sudo sbxd run --allow github.com -- git clone https://github.com/acme/api",
+		Version:       version(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(runCommand(), allowCommand(), denyCommand(), policyCommand(), verifyCommand(), probeCommand(),
+		serveCommand(), superviseCommand(), versionCommand())
+	return root
+}
+
+// group makes a command that only holds others, and refuses a word that is none of them.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+// arguments checks their number. most is -1 for no limit.
+func arguments(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || most >= 0 && len(args) > most {
+			return fmt.Errorf("usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+// call sends a request for who, and returns the connection and the first event.
+func call(who caller.Caller, request api.Request) (*api.Conn, api.Event, error) {
+	paths, err := install.FromEnv()
+	if err != nil {
+		return nil, api.Event{}, err
+	}
+	request.For = &who
+	return api.Call(paths, request)
+}
+
+// ask sends a request that has a single answer.
+func ask(request api.Request) (api.Event, error) {
+	who, err := caller.Current()
+	if err != nil {
+		return api.Event{}, err
+	}
+	conn, event, err := call(who, request)
+	if err != nil {
+		return event, err
+	}
+	return event, conn.Close()
+}

@@ -1,0 +1,155 @@
+// Package api is the protocol on sbxd's Unix sockets, and its client. docs/protocol.md describes it.
+//
+// A client sends one Request, and then reads Events until one has Exit or Error set. After Started, it may send Inputs.
+// Every message is one line of JSON. Fields are only ever added.
+package api
+
+import (
+	"encoding/json"
+	"unicode/utf8"
+
+	"sbxd/internal/audit"
+	"sbxd/internal/caller"
+)
+
+// Version is the version of the protocol.
+const Version = 1
+
+// The exit statuses that are sbxd's own.
+const (
+	ExitTimeout = 124
+	ExitFailure = 125
+)
+
+// Request asks for one thing: exactly one of its pointers after For is set.
+type Request struct {
+	V   int            `json:"v"`
+	For *caller.Caller `json:"for,omitempty"` // root may act for another user
+
+	Run    *Run    `json:"run,omitempty"`
+	Change *Change `json:"change,omitempty"`
+}
+
+// WorkspaceMode says how the project is shared.
+type WorkspaceMode string
+
+// The modes.
+const (
+	CopyOnWrite WorkspaceMode = "cow"
+	ReadWrite   WorkspaceMode = "rw"
+	ReadOnly    WorkspaceMode = "ro"
+	NoWorkspace WorkspaceMode = "none"
+)
+
+// OnDeny says what a client sees of a refusal.
+type OnDeny string
+
+// The choices.
+const (
+	Explain OnDeny = "explain"
+	Refuse  OnDeny = "refuse"
+)
+
+// Run starts a sandbox, which ends if the connection does.
+type Run struct {
+	Name      string        `json:"name,omitempty"`
+	Args      []Bytes       `json:"args,omitempty"`
+	Env       []Bytes       `json:"env,omitempty"`  // KEY=VALUE
+	Path      Bytes         `json:"path,omitempty"` // the caller's PATH, of which the system's directories are used
+	Root      bool          `json:"root,omitempty"`
+	Dir       Bytes         `json:"dir,omitempty"`
+	Workspace WorkspaceMode `json:"workspace"`
+	Terminal  *Terminal     `json:"terminal,omitempty"`
+
+	Allow   []string `json:"allow,omitempty"`
+	Deny    []string `json:"deny,omitempty"`
+	OnDeny  OnDeny   `json:"on_deny"`
+	Records bool     `json:"records,omitempty"` // send every audit record
+
+	Memory    int64   `json:"memory,omitempty"`
+	CPUs      float64 `json:"cpus,omitempty"`
+	PIDs      int64   `json:"pids,omitempty"`
+	TimeoutMS int64   `json:"timeout_ms,omitempty"`
+}
+
+// Terminal asks for a pty.
+type Terminal struct {
+	Rows    uint16 `json:"rows"`
+	Columns uint16 `json:"columns"`
+	Stderr  bool   `json:"stderr,omitempty"` // errors go to it too
+}
+
+// Change adds rules to a running sandbox.
+type Change struct {
+	Sandbox string   `json:"sandbox"`
+	Allow   []string `json:"allow,omitempty"`
+	Deny    []string `json:"deny,omitempty"`
+}
+
+// Event is a message to the client. One field is set; a client ignores an event that it does not know.
+type Event struct {
+	Started *Started      `json:"started,omitempty"`
+	Notice  string        `json:"notice,omitempty"`
+	Record  *audit.Record `json:"record,omitempty"`
+	Exit    *int          `json:"exit,omitempty"`
+	Error   string        `json:"error,omitempty"`
+}
+
+// Stream names a descriptor that comes with Started.
+type Stream string
+
+// The streams.
+const (
+	PTY    Stream = "pty"
+	Stdin  Stream = "stdin"
+	Stdout Stream = "stdout"
+	Stderr Stream = "stderr"
+)
+
+// Started says that the command is about to run.
+type Started struct {
+	Name    string   `json:"name"`
+	ID      string   `json:"id"`
+	Streams []Stream `json:"streams"` // in the order of the descriptors
+}
+
+// Input is a message to a running sandbox.
+type Input struct {
+	Signal int  `json:"signal,omitempty"`
+	Group  bool `json:"group,omitempty"` // to the command's whole process group
+}
+
+// Bytes is text that need not be UTF-8, as arguments and paths need not. If it is not, it is sent as {"base64": "…"}.
+type Bytes string
+
+type encodedBytes struct {
+	Base64 []byte `json:"base64"`
+}
+
+// MarshalJSON implements json.Marshaler.
+func (b Bytes) MarshalJSON() ([]byte, error) {
+	if utf8.ValidString(string(b)) {
+		return json.Marshal(string(b))
+	}
+	return json.Marshal(encodedBytes{[]byte(b)})
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (b *Bytes) UnmarshalJSON(data []byte) error {
+	if data[0] != '{' {
+		return json.Unmarshal(data, (*string)(b))
+	}
+	var encoded encodedBytes
+	err := json.Unmarshal(data, &encoded)
+	*b = Bytes(encoded.Base64)
+	return err
+}
+
+// Convert turns strings into Bytes, or back.
+func Convert[To, From ~string](from []From) []To {
+	to := make([]To, len(from))
+	for i, text := range from {
+		to[i] = To(text)
+	}
+	return to
+}

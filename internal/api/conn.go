@@ -1,0 +1,165 @@
+package api
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"sbxd/internal/install"
+)
+
+const (
+	maxMessage     = 32 << 20
+	maxFiles       = 4
+	requestTimeout = 10 * time.Second
+)
+
+// Conn is one end of a connection. Sending is safe for concurrent use.
+type Conn struct {
+	*net.UnixConn
+	lines   *bufio.Scanner
+	files   []*os.File
+	sending sync.Mutex
+}
+
+// NewConn speaks the protocol on conn.
+func NewConn(conn *net.UnixConn) *Conn {
+	c := &Conn{UnixConn: conn}
+	c.lines = bufio.NewScanner(fileReader{c})
+	c.lines.Buffer(nil, maxMessage)
+	return c
+}
+
+// Dial connects to the socket at path.
+func Dial(path string) (c *Conn, err error) {
+	err = install.AtSocket(path, func(address string) error {
+		conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: address})
+		if err == nil {
+			c = NewConn(conn)
+		}
+		return err
+	})
+	return c, err
+}
+
+// Listen listens at path, for root alone. Closing the listener leaves the file.
+func Listen(path string) (listener *net.UnixListener, err error) {
+	err = install.AtSocket(path, func(address string) error {
+		if listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: address}); err != nil {
+			return err
+		}
+		listener.SetUnlinkOnClose(false)
+		return os.Chmod(address, 0o600)
+	})
+	return listener, err
+}
+
+// fileReader keeps the descriptors that come with the bytes.
+type fileReader struct{ *Conn }
+
+func (r fileReader) Read(p []byte) (int, error) {
+	control := make([]byte, unix.CmsgSpace(maxFiles*4))
+	n, controlLen, _, _, err := r.ReadMsgUnix(p, control)
+	messages, _ := unix.ParseSocketControlMessage(control[:controlLen]) // the kernel wrote it
+	for _, message := range messages {
+		fds, _ := unix.ParseUnixRights(&message)
+		for _, fd := range fds {
+			if len(r.files) < maxFiles {
+				r.files = append(r.files, os.NewFile(uintptr(fd), "stream"))
+			} else {
+				unix.Close(fd)
+			}
+		}
+	}
+	if errors.Is(err, io.EOF) || n == 0 && err == nil {
+		err = io.EOF
+	}
+	return max(n, 0), err
+}
+
+// TakeFiles returns the descriptors received so far, for the caller to close.
+func (c *Conn) TakeFiles() []*os.File {
+	files := c.files
+	c.files = nil
+	return files
+}
+
+// Close closes the connection, and the descriptors that nobody took.
+func (c *Conn) Close() error {
+	for _, f := range c.TakeFiles() {
+		f.Close()
+	}
+	return c.UnixConn.Close()
+}
+
+// Message is anything that is sent.
+type Message interface{ Request | Event | Input }
+
+// Send sends a message, and copies of the files with it.
+func Send[M Message](c *Conn, message M, files ...*os.File) error {
+	line, err := json.Marshal(message)
+	if err != nil {
+		return err
+	}
+	line = append(line, '\n')
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if len(files) > 0 {
+		fds := make([]int, len(files))
+		for i, f := range files {
+			fds[i] = int(f.Fd())
+		}
+		n, _, err := c.WriteMsgUnix(line, unix.UnixRights(fds...), nil)
+		if line = line[max(n, 0):]; err != nil || len(line) == 0 {
+			return err
+		}
+	}
+	_, err = c.Write(line)
+	return err
+}
+
+// Receive returns the next message, or io.EOF.
+func Receive[M Message](c *Conn) (message M, err error) {
+	if !c.lines.Scan() {
+		if err = c.lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+			return message, fmt.Errorf("a message is larger than the limit of %d MiB", maxMessage>>20)
+		} else if err == nil {
+			err = io.EOF
+		}
+		return message, err
+	}
+	if err := json.Unmarshal(c.lines.Bytes(), &message); err != nil {
+		return message, fmt.Errorf("bad message: %w", err)
+	}
+	return message, nil
+}
+
+// ReceiveRequest reads a client's request, which must come soon and be in our version of the protocol.
+func ReceiveRequest(c *Conn) (Request, error) {
+	if err := c.SetReadDeadline(time.Now().Add(requestTimeout)); err != nil {
+		return Request{}, err
+	}
+	request, err := Receive[Request](c)
+	if err == nil && request.V != Version {
+		err = fmt.Errorf("the service speaks version %d of the protocol, not %d; restart it after an upgrade", Version, request.V)
+	}
+	return request, errors.Join(err, c.SetReadDeadline(time.Time{}))
+}
+
+// Finish sends the last event of a request: err, or success.
+func Finish(c *Conn, err error) {
+	event := Event{Exit: new(0)}
+	if err != nil {
+		event = Event{Error: err.Error()}
+	}
+	_ = c.SetWriteDeadline(time.Now().Add(requestTimeout)) // if the client is gone, there is nobody to tell
+	_ = Send(c, event)
+}

@@ -1,0 +1,219 @@
+// Package service is `sbxd serve`: it identifies callers, starts a supervisor for each sandbox, and cleans up after it.
+//
+// It keeps nothing that it cannot read back from its directories, so it can be killed or upgraded at any time.
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"sbxd/internal/api"
+	"sbxd/internal/caller"
+	"sbxd/internal/firewall"
+	"sbxd/internal/install"
+)
+
+// idleTime is how long the host-wide state, and a service that was started on demand, wait for another sandbox.
+const idleTime = 2 * time.Second
+
+type service struct {
+	paths install.Paths
+	idle  *time.Timer
+
+	mu   sync.Mutex
+	busy int // requests and sandboxes
+}
+
+// Serve runs the service until ctx ends. Sandboxes go on without it.
+// With onDemand, it logs to a file, leaves when idle, and leaves at once if another is running.
+func Serve(ctx context.Context, paths install.Paths, onDemand bool) error {
+	if os.Geteuid() != 0 {
+		return errors.New("the service must run as root; run this with sudo")
+	}
+	unix.Umask(0o022)
+	lock, err := prepare(paths)
+	if errors.Is(err, unix.EWOULDBLOCK) {
+		if onDemand {
+			return nil
+		}
+		return fmt.Errorf("a service is running at %s already; stop it, or set SBXD_SOCKET and SBXD_STATE for another", paths.Socket)
+	} else if err != nil {
+		return err
+	}
+	defer lock.Close()
+	s := &service{paths: paths, idle: time.NewTimer(idleTime)}
+	if err := s.recover(); err != nil {
+		return err
+	}
+	listener, err := listen(paths.Socket)
+	if err != nil {
+		return err
+	}
+	defer os.Remove(paths.Socket)
+	defer listener.Close()
+	if onDemand {
+		if err := logToFile(paths.Log()); err != nil {
+			return err
+		}
+	}
+	go s.accept(listener)
+	for {
+		select {
+		case <-ctx.Done():
+			s.releaseIfIdle(true)
+			return nil
+		case <-s.idle.C:
+			if s.releaseIfIdle(onDemand) && onDemand {
+				return nil
+			}
+		}
+	}
+}
+
+// prepare makes the directories, and returns the lock that makes this the installation's only service.
+func prepare(paths install.Paths) (*os.File, error) {
+	if err := os.MkdirAll(filepath.Dir(paths.Socket), 0o755); err != nil {
+		return nil, err
+	}
+	for _, dir := range []string{paths.Live(), paths.Names(), paths.Scratch()} {
+		if err := os.MkdirAll(dir, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	return lockDir(paths.Run(), unix.LOCK_NB)
+}
+
+func lockDir(dir string, flags int) (*os.File, error) {
+	f, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(f.Fd()), unix.LOCK_EX|flags)
+	}
+	if err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func listen(path string) (*net.UnixListener, error) {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
+		os.Remove(path) // its service is gone, for we hold the lock
+	}
+	listener, err := api.Listen(path)
+	if err != nil {
+		return nil, fmt.Errorf("listen at %s: %w", path, err)
+	}
+	return listener, nil
+}
+
+func logToFile(path string) error {
+	const most = 1 << 20
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if info, err := os.Stat(path); err == nil && info.Size() > most {
+		flags |= os.O_TRUNC
+	}
+	log, err := os.OpenFile(path, flags, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	return unix.Dup3(int(log.Fd()), unix.Stderr, 0)
+}
+
+// spawn runs f in the background. The service is not idle until it returns.
+func (s *service) spawn(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.busy++
+	go func() {
+		f()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.busy--; s.busy == 0 {
+			s.idle.Reset(idleTime)
+		}
+	}()
+}
+
+// releaseIfIdle gives the host-wide state back. If the service is leaving, nothing starts afterwards.
+func (s *service) releaseIfIdle(leaving bool) bool {
+	s.mu.Lock()
+	idle := s.busy == 0
+	if !idle || !leaving {
+		defer s.mu.Unlock()
+	}
+	if idle {
+		if err := firewall.ReleaseHost(s.paths.Run()); err != nil {
+			slog.Error("restore the host's network", "err", err)
+		}
+	}
+	return idle
+}
+
+func (s *service) accept(listener *net.UnixListener) {
+	for {
+		conn, err := listener.AcceptUnix()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err != nil {
+			slog.Error("accept a client", "err", err)
+			time.Sleep(100 * time.Millisecond)
+			continue
+		}
+		s.spawn(func() { s.handle(api.NewConn(conn)) })
+	}
+}
+
+func (s *service) handle(conn *api.Conn) {
+	defer conn.Close()
+	request, err := api.ReceiveRequest(conn)
+	var who caller.Caller
+	if err == nil {
+		who, err = identify(conn, request)
+	}
+	switch {
+	case err != nil:
+		api.Finish(conn, err)
+	case request.Run != nil:
+		if err := s.run(conn, who, request.Run); err != nil {
+			api.Finish(conn, err)
+		}
+	case request.Change != nil:
+		api.Finish(conn, s.forward(who, request.Change.Sandbox, request))
+	default:
+		api.Finish(conn, errors.New("the service does not know this request; restart it after an upgrade"))
+	}
+}
+
+// identify asks the kernel who is calling.
+func identify(conn *api.Conn, request api.Request) (caller.Caller, error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return caller.Caller{}, err
+	}
+	var peer *unix.Ucred
+	if controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); controlErr != nil || err != nil {
+		return caller.Caller{}, errors.Join(controlErr, err)
+	}
+	switch {
+	case peer.Uid != 0:
+		return caller.Caller{}, errors.New("only root may use the service; run this with sudo")
+	case request.For != nil:
+		return *request.For, nil
+	}
+	return caller.Caller{GID: int(peer.Gid), Name: "root", Home: "/root"}, nil
+}

@@ -1,0 +1,182 @@
+package runtime
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/opencontainers/cgroups"
+	"github.com/opencontainers/cgroups/manager"
+	"github.com/opencontainers/runc/libcontainer"
+	"github.com/opencontainers/runc/libcontainer/configs"
+	"github.com/opencontainers/runc/libcontainer/exeseal"
+	"golang.org/x/sys/unix"
+)
+
+// Container is a sandbox's processes.
+type Container struct {
+	spec      Spec
+	container *libcontainer.Container
+	cgroups   cgroups.Manager
+	init      *os.Process
+	control   *net.UnixConn // to init
+	ended     chan struct{} // closed when init has been reaped
+}
+
+// Create makes the container. Its init waits for Start.
+func Create(spec Spec, root *Root) (_ *Container, err error) {
+	if err := root.mountSysfs(spec.Network); err != nil {
+		return nil, err
+	}
+	config, err := spec.config(root)
+	if err != nil {
+		return nil, fmt.Errorf("describe the container: %w", err)
+	}
+	c := &Container{spec: spec}
+	if c.container, err = libcontainer.Create(filepath.Join(stage, "state"), string(spec.Cgroup), config); err != nil {
+		return nil, fmt.Errorf("create the container: %w", err)
+	}
+	if c.cgroups, err = manager.New(config.Cgroups); err == nil {
+		err = c.startInit()
+	}
+	if err == nil {
+		// Set only now, the limits need not leave room for libcontainer's own threads and memory.
+		if err = c.cgroups.Set(spec.Limits.resources()); err != nil {
+			err = fmt.Errorf("set the limits (the kernel needs the pids, memory and cpu cgroup controllers): %w", err)
+		}
+	}
+	if err != nil {
+		return nil, errors.Join(err, c.Destroy())
+	}
+	return c, nil
+}
+
+func (c *Container) startInit() error {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "control"), os.NewFile(uintptr(pair[1]), "control")
+	defer ours.Close()
+	defer theirs.Close()
+	conn, err := net.FileConn(ours)
+	if err != nil {
+		return err
+	}
+	c.control = conn.(*net.UnixConn)
+	var files unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
+		return err
+	}
+	const mostFiles = 1 << 19 // some programs close every possible descriptor
+	process := &libcontainer.Process{
+		Init: true, Args: slices.Concat([]string{selfExe, argInit}, c.spec.Args), Env: c.spec.Env, Cwd: c.spec.Dir,
+		UID: c.spec.User.UID, GID: c.spec.User.GID, ExtraFiles: []*os.File{theirs},
+		Rlimits: []configs.Rlimit{{Type: unix.RLIMIT_NOFILE, Soft: min(files.Max, mostFiles), Hard: files.Max}},
+	}
+	if private, err := privateSelf(); err != nil {
+		return err
+	} else if private != nil {
+		defer private.Close()
+		process.ExtraFiles, process.Args[0] = append(process.ExtraFiles, private), "/proc/self/fd/4"
+	}
+	if err := c.container.Start(process); err != nil {
+		return fmt.Errorf("start the container: %w", err)
+	}
+	pid, err := process.Pid()
+	if err != nil {
+		return err
+	}
+	c.init, _ = os.FindProcess(pid) // it never fails on Linux
+	c.ended = make(chan struct{})
+	go func() {
+		defer close(c.ended)
+		_, _ = process.Wait() // the status comes over the socket
+	}()
+	if err := c.container.Exec(); err != nil {
+		return fmt.Errorf("start the container's init: %w", err)
+	}
+	if _, err := c.control.Read(make([]byte, 1)); err != nil {
+		return fmt.Errorf("the container's init did not start: %w", err)
+	}
+	return nil
+}
+
+// privateSelf returns a copy of this binary if the sandbox's user may not run the original, and otherwise nil.
+func privateSelf() (*os.File, error) {
+	self, err := os.Open(selfExe)
+	if err != nil {
+		return nil, err
+	}
+	defer self.Close()
+	info, err := self.Stat()
+	if err != nil || info.Mode()&0o001 != 0 {
+		return nil, err
+	}
+	return exeseal.CloneBinary(self, info.Size(), "sbxd", stage)
+}
+
+// CgroupPath returns the cgroup v2 directory of the container's processes.
+func (c *Container) CgroupPath() string { return c.cgroups.Path("") }
+
+// Start runs the command, and closes our copies of its ends of the streams.
+func (c *Container) Start(streams *Streams) error {
+	defer streams.closeInside()
+	filter, err := seccompFilter(c.spec.capabilities(), c.spec.NoSetID)
+	if err != nil {
+		return err
+	}
+	inside := streams.inside
+	rights := unix.UnixRights(int(inside[0].Fd()), int(inside[1].Fd()), int(inside[2].Fd()))
+	if _, _, err := c.control.WriteMsgUnix(filter, rights, nil); err != nil {
+		return fmt.Errorf("start the command: %w", err)
+	}
+	return nil
+}
+
+// Signal sends sig to the command, or to its whole process group as a terminal does.
+func (c *Container) Signal(sig syscall.Signal, group bool) {
+	value := int32(sig)
+	if group {
+		value = -value
+	}
+	_ = binary.Write(c.control, binary.NativeEndian, value) // it fails only when the command has ended
+}
+
+// Kill ends every process of the container.
+func (c *Container) Kill() {
+	_ = c.init.Kill() // it fails only when they have ended
+}
+
+// Wait returns the command's exit status, 128+N for signal N, once no process of the workload is left.
+func (c *Container) Wait() int {
+	var status int32
+	if binary.Read(c.control, binary.NativeEndian, &status) != nil {
+		<-c.ended
+		return 128 + int(unix.SIGKILL)
+	}
+	return int(status)
+}
+
+// OutOfMemory reports whether the kernel killed a process for the memory limit.
+func (c *Container) OutOfMemory() bool {
+	n, err := c.cgroups.OOMKillCount()
+	return err == nil && n > 0
+}
+
+// Destroy kills the container and removes the workload's cgroup.
+func (c *Container) Destroy() error {
+	if c.init != nil {
+		c.Kill()
+		<-c.ended
+	}
+	if c.control != nil {
+		c.control.Close()
+	}
+	return c.container.Destroy()
+}

@@ -1,0 +1,196 @@
+package runtime
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The default root is the host's installed system, in three kinds of layer:
+//
+//   - distributionDirs are shown with root's files owned by the sandbox's root, so that packages can be installed.
+//   - localDirs keep the host's ids. The sandbox is "other" to all of them, so the kernel itself shows only what
+//     any user may read, at no cost however large they are.
+//   - /etc is a copy of what any user may read, because programs check who owns their configuration.
+var (
+	distributionDirs = []string{
+		"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+		"/var/lib/dpkg", "/var/lib/rpm", "/var/lib/pacman", "/var/lib/alternatives", "/var/lib/ca-certificates",
+	}
+	localDirs = []string{"/usr/local", "/opt"}
+
+	// writableLocal are given to the sandbox's root, for installers.
+	writableLocal = []string{"/usr/local/*", "/usr/local/lib/*", "/usr/local/lib/python*/*", "/usr/local/share/*"}
+
+	// tokenFiles are left out of /etc and of the tokenDirs, though anyone may read them.
+	tokenFiles = []string{
+		"environment", "environment.d", "npmrc", ".npmrc", "yarnrc", "pip.conf", "uv.toml", "gitconfig",
+		"auth.conf", "auth.conf.d", "netrc", ".netrc", "condarc", ".condarc",
+	}
+	tokenDirs = []string{"/usr", "/usr/etc", "/usr/local", "/usr/local/etc", "/opt/*", "/opt/*/etc"}
+
+	// replacedFiles are written anew for each sandbox.
+	replacedFiles = []string{"/etc/resolv.conf", "/etc/hosts", "/etc/hostname"}
+
+	emptyDirs = []string{
+		"/dev", "/proc", "/sys", "/run/lock", "/home", "/root", "/mnt", "/srv", "/tmp", "/var/tmp", "/var/lib", "/var/log/apt",
+		"/var/cache/apt/archives/partial", "/var/cache/debconf", "/var/lib/apt/lists/partial",
+	}
+)
+
+// systemIDs are those of a distribution's own users and groups.
+const systemIDs = 1000
+
+// AddHostSystem makes the host's installed system the root. It keeps its copy of /etc in cacheDir, for the
+// next sandbox. The hidden paths are left out.
+func (r *Root) AddHostSystem(cacheDir string, hidden []string) error {
+	plan, shown := planHostRoot(hidden)
+	base, lock, err := plan.materialize(cacheDir)
+	if err != nil {
+		return err
+	}
+	r.held = append(r.held, lock)
+	ids, err := newIDMap(Owner{}, Owner{}, systemIDs)
+	if err != nil {
+		return err
+	}
+	defer ids.Close()
+	if err := r.Layer("/", Tree{filepath.Join(base, layerName("/"))}); err != nil {
+		return err
+	}
+	for _, dir := range shown {
+		host := Tree{dir}
+		if slices.Contains(distributionDirs, dir) {
+			if host, err = r.bindSystem(dir, ids); err != nil {
+				return err
+			}
+		}
+		if err := r.Layer(dir, Tree{filepath.Join(base, layerName(dir))}, host); err != nil {
+			return err
+		}
+	}
+	for _, path := range hidden {
+		if slices.ContainsFunc(shown, func(dir string) bool { return strings.HasPrefix(path, dir+"/") }) {
+			r.Mask(path)
+		}
+	}
+	return nil
+}
+
+// bindSystem falls back to the host's ids, with which the sandbox can read the directory but not write in it.
+func (r *Root) bindSystem(dir string, ids *os.File) (Tree, error) {
+	f, err := os.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return Tree{}, err
+	}
+	defer f.Close()
+	t, err := r.bind(f, ids)
+	if errors.Is(err, ErrNoIDMap) {
+		return Tree{dir}, nil
+	}
+	return t, err
+}
+
+// layerName names the directory that lies on top of the host's dir.
+func layerName(dir string) string { return "layer" + strings.ReplaceAll(dir, "/", "-") }
+
+func planHostRoot(hidden []string) (p *plan, shown []string) {
+	p = &plan{}
+	top := layerName("/")
+	for _, dir := range emptyDirs {
+		mode := fs.ModeDir | 0o755
+		if strings.HasSuffix(dir, "tmp") || strings.HasSuffix(dir, "lock") {
+			mode = fs.ModeDir | fs.ModeSticky | 0o777
+		}
+		p.add(entry{path: top + dir, mode: mode})
+	}
+	p.add(entry{path: top + "/var/run", mode: fs.ModeSymlink, target: "/run"})
+	p.add(entry{path: top + "/var/lock", mode: fs.ModeSymlink, target: "/run/lock"})
+	for _, dir := range slices.Concat(distributionDirs, localDirs) {
+		switch info, err := os.Lstat(dir); {
+		case err != nil:
+		case info.Mode().Type() == fs.ModeSymlink && filepath.Dir(dir) != "/usr":
+			p.addCopy(top, dir, info)
+		case info.IsDir() && public(info):
+			shown = append(shown, dir)
+			p.add(entry{path: top + dir, mode: fs.ModeDir | 0o755})
+			p.add(entry{path: layerName(dir), mode: fs.ModeDir | 0o755})
+		case info.IsDir() && dir == "/usr/local": // private, but within the distribution's /usr
+			p.add(entry{path: layerName("/usr") + "/local", mode: whiteout})
+		}
+	}
+	p.addEtc(top, "/etc", slices.Concat(hidden, replacedFiles))
+	p.addCovers(shown)
+	return p, shown
+}
+
+func public(info fs.FileInfo) bool {
+	need := fs.FileMode(0o004)
+	if info.IsDir() {
+		need = 0o005
+	}
+	return info.Mode()&need == need
+}
+
+func (p *plan) addEtc(layer, path string, omit []string) {
+	info, err := os.Lstat(path)
+	if err != nil || !public(info) || !info.IsDir() && !info.Mode().IsRegular() {
+		return
+	}
+	p.addCopy(layer, path, info)
+	if !info.IsDir() {
+		return
+	}
+	children, _ := os.ReadDir(path) // what cannot be read is not shown
+	for _, child := range children {
+		switch path := path + "/" + child.Name(); {
+		case slices.Contains(omit, path) || slices.Contains(tokenFiles, child.Name()):
+		case child.Type() == fs.ModeSymlink: // it cannot change without its directory changing
+			p.add(entry{path: layer + path, mode: fs.ModeSymlink, source: path})
+		default:
+			p.addEtc(layer, path, omit)
+		}
+	}
+}
+
+// addCovers plans what lies on top of the shown directories: the writable directories, and holes for token files.
+func (p *plan) addCovers(shown []string) {
+	cover := func(path string, mode fs.FileMode) {
+		for _, dir := range slices.Backward(shown) {
+			if rest, ok := strings.CutPrefix(path, dir+"/"); ok {
+				p.add(entry{path: layerName(dir) + "/" + rest, mode: mode})
+				return
+			}
+		}
+	}
+	for _, dir := range publicDirs(writableLocal) {
+		cover(dir, fs.ModeDir|0o755)
+	}
+	for _, dir := range publicDirs(tokenDirs) {
+		children, _ := os.ReadDir(dir) // as above
+		for _, child := range children {
+			if slices.Contains(tokenFiles, child.Name()) {
+				cover(dir+"/"+child.Name(), whiteout)
+			}
+		}
+	}
+}
+
+// publicDirs returns the matches that anyone may list and reach. A cover on any other would open it.
+func publicDirs(patterns []string) (dirs []string) {
+	var open func(string) bool
+	open = func(dir string) bool {
+		info, err := os.Lstat(dir)
+		return dir == "/" || err == nil && info.IsDir() && public(info) && open(filepath.Dir(dir))
+	}
+	for _, pattern := range patterns {
+		matches, _ := filepath.Glob(pattern) // the patterns are valid
+		dirs = append(dirs, slices.DeleteFunc(matches, func(dir string) bool { return !open(dir) })...)
+	}
+	return dirs
+}

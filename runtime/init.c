@@ -1,0 +1,163 @@
+/*
+ * PID 1 of a sandbox. It is this same binary, taken over before Go's runtime starts: one thread and a few pages,
+ * so it needs nothing that a workload at its limit of processes or memory could deny it.
+ *
+ * It speaks to the supervisor over a packet socket, and sends one byte when it is ready. The first packet that it gets
+ * holds the seccomp filter and the command's three streams; each later one holds a signal, negated for the whole
+ * process group. Its last packet is the exit status.
+ */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "init.h"
+
+#define CONTROL 3
+#define STREAMS 3
+
+#define EXIT_SBXD 125
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+static _Noreturn void die(const char *what)
+{
+	int status = EXIT_SBXD;
+
+	dprintf(STDERR_FILENO, "sbxd: %s: %s\n", what, strerror(errno));
+	if (getpid() == 1)
+		send(CONTROL, &status, sizeof(status), MSG_NOSIGNAL);
+	_exit(status);
+}
+
+static void take_streams_and_filter(void)
+{
+	static struct sock_filter filter[BPF_MAXINSNS];
+	int streams[STREAMS];
+	union {
+		struct cmsghdr header;
+		char room[CMSG_SPACE(sizeof(streams))];
+	} rights = {};
+	struct iovec data = { filter, sizeof(filter) };
+	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof(rights) };
+	ssize_t size = recvmsg(CONTROL, &message, 0);
+
+	if (size <= 0 || rights.header.cmsg_len != CMSG_LEN(sizeof(streams)))
+		_exit(EXIT_SBXD); /* The set-up was given up. */
+	memcpy(streams, CMSG_DATA(&rights.header), sizeof(streams));
+	for (int i = 0; i < STREAMS; i++) {
+		if (dup2(streams[i], i) < 0)
+			die("take the command's streams");
+		close(streams[i]);
+	}
+
+	struct sock_fprog program = { size / sizeof(filter[0]), filter };
+
+	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
+		die("load the seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
+}
+
+static _Noreturn void run(char **argv)
+{
+	sigset_t none;
+
+	/* In a session of its own, the command cannot be stopped by Ctrl-Z with no shell to continue it. */
+	if (setsid() < 0 || (isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, TIOCSCTTY, 0)))
+		die("start a session");
+	for (int s = 1; s < NSIG; s++)
+		signal(s, SIG_DFL);
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+	execvp(argv[0], argv);
+
+	int error = errno;
+
+	dprintf(STDERR_FILENO, "sbxd: %s: %s\n", argv[0],
+		error == ENOENT && !strchr(argv[0], '/') ? "command not found in the sandbox" : strerror(error));
+	_exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
+}
+
+/* The status is sent once nothing else is alive, so the supervisor need not wait for the namespaces to be torn down. */
+static _Noreturn void finish(int wait_status)
+{
+	int status = WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+
+	kill(-1, SIGKILL);
+	while (waitpid(-1, NULL, __WALL) > 0)
+		;
+	send(CONTROL, &status, sizeof(status), MSG_NOSIGNAL);
+	_exit(status);
+}
+
+static _Noreturn void be_init(char **argv)
+{
+	sigset_t children;
+
+	/* The workload has our uid. This keeps it from tracing us, and from our descriptors and binary. */
+	prctl(PR_SET_DUMPABLE, 0);
+	prctl(PR_SET_NAME, "sbxd-init");
+	close(CONTROL + 1); /* Our own binary may have come this way. */
+	send(CONTROL, "", 1, MSG_NOSIGNAL);
+	take_streams_and_filter();
+	sigemptyset(&children);
+	sigaddset(&children, SIGCHLD);
+	signal(SIGCHLD, SIG_DFL);
+	sigprocmask(SIG_SETMASK, &children, NULL);
+
+	struct pollfd events[] = { { CONTROL, POLLIN }, { signalfd(-1, &children, SFD_CLOEXEC), POLLIN } };
+
+	if (events[1].fd < 0 || fcntl(CONTROL, F_SETFD, FD_CLOEXEC))
+		die("set up init");
+
+	pid_t command = fork();
+
+	if (command < 0)
+		die("start the command");
+	if (command == 0)
+		run(argv);
+	for (int i = 0; i < STREAMS; i++)
+		close(i);
+
+	for (;;) {
+		struct signalfd_siginfo info;
+		int value;
+		pid_t ended;
+
+		if (poll(events, 2, -1) < 0)
+			continue;
+		if (events[0].revents) {
+			if (recv(CONTROL, &value, sizeof(value), 0) != sizeof(value))
+				_exit(EXIT_SBXD); /* The supervisor is gone, and the kernel ends the sandbox with us. */
+			if (value > 0)
+				kill(command, value);
+			else if (kill(-command, -value)) /* It has no group yet. */
+				kill(command, -value);
+		}
+		if (events[1].revents && read(events[1].fd, &info, sizeof(info)) > 0)
+			while ((ended = waitpid(-1, &value, WNOHANG | __WALL)) > 0)
+				if (ended == command)
+					finish(value);
+	}
+}
+
+/* glibc passes the arguments to constructors. */
+__attribute__((constructor)) static void take_over(int argc, char **argv)
+{
+	char byte;
+
+	if (argc > 2 && !strcmp(argv[1], SBXD_ARG_INIT) && getpid() == 1)
+		be_init(argv + 2);
+	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_HOLD))
+		_exit(read(STDIN_FILENO, &byte, 1) < 0);
+}

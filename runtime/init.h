@@ -1,0 +1,6 @@
+#pragma once
+
+/* The first argument with which the binary becomes a sandbox's init. */
+#define SBXD_ARG_INIT "__init"
+/* The one with which it only keeps its namespaces alive, until its input ends. */
+#define SBXD_ARG_HOLD "__hold"
