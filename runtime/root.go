@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	goruntime "runtime"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -200,6 +201,31 @@ func (r *Root) Stat(path string) (fs.FileInfo, error) {
 		return nil, err
 	}
 	return os.Lstat(resolved)
+}
+
+// Glob returns the regular files that match, each once and by its real path. A pattern has at most one *, as a whole name.
+func (r *Root) Glob(patterns ...string) (paths []string) {
+	for _, pattern := range patterns {
+		if dir, rest, wild := strings.Cut(pattern, "/*/"); wild {
+			resolved, _ := r.resolve(dir) // what cannot be read has no matches
+			children, _ := os.ReadDir(resolved)
+			for _, child := range children {
+				paths = append(paths, r.realFile(filepath.Join(dir, child.Name(), rest))...)
+			}
+		} else {
+			paths = append(paths, r.realFile(pattern)...)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+func (r *Root) realFile(path string) []string {
+	resolved, _ := r.resolve(path) // as above
+	if info, err := os.Lstat(resolved); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	return []string{strings.TrimPrefix(resolved, r.dir)}
 }
 
 // ReadFile reads a regular file of the root.

@@ -43,7 +43,7 @@ func runCommand() *cobra.Command {
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
 	f.register(flags)
-	flags.StringVar(&f.onDeny, "on-deny", string(api.Refuse), "`HOW` a refusal looks from inside: explain (a 403 that says why) or refuse")
+	flags.StringVar(&f.onDeny, "on-deny", string(api.Explain), "`HOW` a refusal looks from inside: explain (a 403 that says why) or refuse")
 	flags.StringVar(&f.dir, "dir", "", "the project's `DIR` (default: the current one)")
 	flags.StringVar(&f.workspace, "workspace", "", "`HOW` the project is shared: cow, rw, ro or none (default: cow; in / or a home directory, none)")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, `KEY[=VALUE]`; with no value, pass yours")

@@ -85,6 +85,16 @@ func (r fileReader) Read(p []byte) (int, error) {
 	return max(n, 0), err
 }
 
+// Peer asks the kernel who is at the other end.
+func (c *Conn) Peer() (peer *unix.Ucred, err error) {
+	raw, err := c.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	return peer, errors.Join(controlErr, err)
+}
+
 // TakeFiles returns the descriptors received so far, for the caller to close.
 func (c *Conn) TakeFiles() []*os.File {
 	files := c.files

@@ -201,13 +201,9 @@ func (s *service) handle(conn *api.Conn) {
 
 // identify asks the kernel who is calling.
 func identify(conn *api.Conn, request api.Request) (caller.Caller, error) {
-	raw, err := conn.SyscallConn()
+	peer, err := conn.Peer()
 	if err != nil {
 		return caller.Caller{}, err
-	}
-	var peer *unix.Ucred
-	if controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) }); controlErr != nil || err != nil {
-		return caller.Caller{}, errors.Join(controlErr, err)
 	}
 	switch {
 	case peer.Uid != 0:

@@ -13,6 +13,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/caller"
 	"sbxd/internal/firewall"
+	"sbxd/internal/trust"
 	"sbxd/runtime"
 )
 
@@ -60,10 +61,10 @@ func (s *sandbox) command() []string {
 
 // environment lists the variables. Of two with one name, the later counts.
 func (s *sandbox) environment(dir string) []string {
-	return append([]string{
+	return slices.Concat([]string{
 		"PATH=" + s.searchPath(), "HOME=" + s.user.home, "USER=" + s.user.name, "LOGNAME=" + s.user.name,
 		"SHELL=" + s.shell(), "PWD=" + dir, "SBXD_SANDBOX=" + s.Run.Name,
-	}, api.Convert[string](s.Run.Env)...)
+	}, trust.Env(), api.Convert[string](s.Run.Env))
 }
 
 // searchPath keeps those of the caller's directories that the sandbox shares with the host, such as /usr/local/go/bin.

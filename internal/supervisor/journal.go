@@ -16,6 +16,7 @@ type journal struct {
 	client      *api.Conn
 	name, id    string
 	sendRecords bool
+	logDenied   func(string)
 	wake        chan struct{}
 	sent        chan struct{}
 
@@ -25,9 +26,9 @@ type journal struct {
 	lost    uint64
 }
 
-func newJournal(client *api.Conn, job Job) *journal {
+func newJournal(client *api.Conn, job Job, logDenied func(string)) *journal {
 	j := &journal{
-		client: client, name: job.Run.Name, id: job.ID, sendRecords: job.Run.Records,
+		client: client, name: job.Run.Name, id: job.ID, sendRecords: job.Run.Records, logDenied: logDenied,
 		wake: make(chan struct{}, 1), sent: make(chan struct{}),
 	}
 	go j.send()
@@ -47,6 +48,7 @@ func (j *journal) record(r audit.Record) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if line := j.notices.Line(*stamped); line != "" {
+		j.logDenied(line)
 		j.add(api.Event{Notice: line})
 	}
 	switch {

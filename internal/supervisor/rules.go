@@ -42,5 +42,5 @@ func (s *sandbox) change(c *api.Change) error {
 			s.journal.record(audit.Record{Kind: audit.Policy, Verdict: verdict, Rule: rule.String()})
 		}
 	}
-	return s.firewall.SetPolicy(p)
+	return errors.Join(s.firewall.SetPolicy(p), s.writeReadme(p))
 }

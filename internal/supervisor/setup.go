@@ -7,9 +7,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"sbxd/creds"
 	"sbxd/internal/api"
 	"sbxd/internal/firewall"
+	"sbxd/internal/policy"
 	"sbxd/internal/thread"
+	"sbxd/internal/trust"
 	"sbxd/internal/workspace"
 	"sbxd/runtime"
 )
@@ -18,6 +21,9 @@ import (
 func (s *sandbox) setUp() error {
 	rules, err := s.firstPolicy()
 	if err != nil {
+		return err
+	}
+	if s.ca, err = creds.NewCA("sbxd sandbox " + s.ID[:12]); err != nil {
 		return err
 	}
 	var network *os.File
@@ -30,10 +36,11 @@ func (s *sandbox) setUp() error {
 	parallel.Go(func() (err error) {
 		s.firewall, err = firewall.Start(firewall.Config{
 			ID: s.ID, Name: s.Run.Name, Network: network, RunDir: s.Paths.Run(), Policy: rules, Record: s.journal.record,
+			Explain: s.Run.OnDeny == api.Explain, Certificate: s.ca.Leaf,
 		}, &s.networkSteps)
 		return err
 	})
-	parallel.Go(func() error { return s.create(network) })
+	parallel.Go(func() error { return s.create(network, rules) })
 	if err := parallel.Wait(); err != nil {
 		return err
 	}
@@ -52,7 +59,7 @@ func (s *sandbox) setUp() error {
 	return steps.Do("command", s.start, nil)
 }
 
-func (s *sandbox) create(network *os.File) error {
+func (s *sandbox) create(network *os.File, rules *policy.Policy) error {
 	steps, scratch := &s.workloadSteps, filepath.Join(s.Paths.Scratch(), s.ID)
 	s.user = userFor(s.Caller, s.Run.Root)
 	dir := s.user.home
@@ -63,6 +70,9 @@ func (s *sandbox) create(network *os.File) error {
 		{"stage", func() (err error) { s.root, err = runtime.NewRoot(scratch); return err }, func() error { return s.root.Close() }},
 		{"system", func() error { return s.root.AddHostSystem(s.Paths.HostRootCache(), s.Paths.Hidden()) }, nil},
 		{"files", s.writeFiles, nil},
+		{"trust", func() error { return trust.Install(s.root, s.ca.Certificate(), s.user.home, s.user.Owner) }, nil},
+		{"info", func() error { return s.info.mount(s.root) }, s.info.close},
+		{"readme", func() error { return s.writeReadme(rules) }, nil},
 		{"workspace", func() (err error) {
 			if s.Run.Workspace == api.NoWorkspace {
 				return nil

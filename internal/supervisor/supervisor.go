@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"sbxd/creds"
 	"sbxd/internal/api"
 	"sbxd/internal/caller"
 	"sbxd/internal/firewall"
@@ -51,6 +52,8 @@ type sandbox struct {
 	client    *api.Conn
 	journal   *journal
 	user      user
+	ca        *creds.CA
+	info      info
 	root      *runtime.Root
 	container *runtime.Container
 	firewall  *firewall.Firewall
@@ -74,7 +77,7 @@ func Main() error {
 	if err := json.NewDecoder(os.Stdin).Decode(&s.Job); err != nil {
 		return fmt.Errorf("read the job: %w", err)
 	}
-	s.journal = newJournal(s.client, s.Job)
+	s.journal = newJournal(s.client, s.Job, s.info.logDenied)
 
 	status, err := s.live()
 	// The name is free before the client hears of the end, which need not wait for the slow part of the clean-up.
