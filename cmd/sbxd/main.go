@@ -44,7 +44,7 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), allowCommand(), denyCommand(), policyCommand(), verifyCommand(), probeCommand(),
+	root.AddCommand(runCommand(), allowCommand(), denyCommand(), secretCommand(), policyCommand(), verifyCommand(), probeCommand(),
 		serveCommand(), superviseCommand(), versionCommand())
 	return root
 }

@@ -8,7 +8,6 @@ import (
 
 	"sbxd/internal/audit"
 	"sbxd/internal/caller"
-	"sbxd/internal/policy"
 )
 
 func policyCommand() *cobra.Command {
@@ -34,12 +33,12 @@ func checkPolicy(cmd *cobra.Command, flags *policyFlags, urls []string) error {
 	if err != nil {
 		return err
 	}
-	p, err := policy.New(policy.Rules{Allow: file.Allow, Deny: file.Deny})
+	p, err := file.Policy(flags.inspect)
 	if err != nil {
 		return err
 	}
 	if len(urls) == 0 {
-		fmt.Fprintf(cmd.OutOrStdout(), "ok: %d allow, %d deny\n", len(file.Allow), len(file.Deny))
+		fmt.Fprintf(cmd.OutOrStdout(), "ok: %d allow, %d deny, %d credentials\n", len(p.Rules().Allow), len(file.Deny), len(file.Credentials))
 	}
 	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	var result error

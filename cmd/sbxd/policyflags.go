@@ -6,17 +6,19 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/pflag"
 
 	"sbxd/internal/caller"
 	"sbxd/internal/policy"
-	"sbxd/internal/textfile"
 )
 
 // policyFlags are the flags that `run` and `policy check` share.
 type policyFlags struct {
-	allow, deny, allowFiles, policies []string
+	allow, deny, allowFiles, policies, secrets, useSecrets []string
+	dir                                                    string
+	inspect                                                bool
 }
 
 func (p *policyFlags) register(flags *pflag.FlagSet) {
@@ -24,44 +26,57 @@ func (p *policyFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&p.deny, "deny", nil, "deny a `RULE`, whatever else allows it")
 	flags.StringArrayVar(&p.allowFiles, "allow-file", nil, "allow each rule in a `FILE`, one a line")
 	flags.StringArrayVar(&p.policies, "policy", nil, "add a policy `FILE`")
+	flags.StringArrayVar(&p.secrets, "secret", nil, "with `ENV@HOST[,HOST]`, allow the hosts and set ENV to a placeholder that becomes your key on the way to them")
+	flags.StringArrayVar(&p.useSecrets, "use-secret", nil, "let a file in the project, or a kit that is not built in, use your key `NAME`")
+	flags.BoolVar(&p.inspect, "inspect", false, "open all TLS in the relay, and check every request")
+	flags.StringVar(&p.dir, "dir", "", "the project's `DIR` (default: the current one)")
 }
 
 // load adds up the caller's own policy, the files and the flags. It reads with the caller's rights.
-func (p *policyFlags) load(who caller.Caller) (*policy.File, error) {
-	all := &policy.File{}
-	add := func(path string, parse func(string, []byte) (*policy.File, error)) error {
-		text, err := textfile.Read(path)
-		if err != nil {
-			return fmt.Errorf("cannot read the policy: %w", err)
-		}
-		file, err := parse(path, text)
-		if err == nil {
-			all.Merge(file)
-		}
-		return err
+func (p *policyFlags) load(who caller.Caller) (*policy.Loader, error) {
+	project, err := p.project(who)
+	if err != nil {
+		return nil, err
 	}
-	err := who.Do(func() error {
+	l := &policy.Loader{}
+	err = who.Do(func() error {
 		if own := ownPolicy(who); own != "" {
-			if err := add(own, policy.ParseFile); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if err := l.LoadPolicy(own); err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return err
 			}
 		}
-		for _, path := range p.policies {
-			if err := add(path, policy.ParseFile); err != nil {
-				return err
-			}
-		}
-		for _, path := range p.allowFiles {
-			if err := add(path, policy.ParseList); err != nil {
-				return err
-			}
-		}
-		return nil
+		l.Project = project
+		return errors.Join(forEach(p.policies, l.LoadPolicy), forEach(p.allowFiles, l.LoadList))
 	})
-	if err == nil {
-		err = errors.Join(all.Add(policy.Allow, p.allow...), all.Add(policy.Deny, p.deny...))
+	if err != nil {
+		return nil, err
 	}
-	return all, err
+	return l, errors.Join(l.Add(policy.Allow, p.allow...), l.Add(policy.Deny, p.deny...), forEach(p.secrets, l.AddSecretFlag))
+}
+
+func forEach(values []string, use func(string) error) error {
+	for _, value := range values {
+		if err := use(value); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// project returns the project's real path, or "" in / or a home directory, which hold more than a project.
+func (p *policyFlags) project(who caller.Caller) (string, error) {
+	dir, err := filepath.Abs(p.dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return "", fmt.Errorf("cannot find the project; choose one with --dir: %w", err)
+	}
+	home, _ := filepath.EvalSymlinks(who.Home) // a home that does not exist is not the project
+	if p.dir == "" && (slices.Contains([]string{"/", "/root", "/home", home}, dir) || filepath.Dir(dir) == "/home" && filepath.Dir(home) == "/home") {
+		return "", nil
+	}
+	return dir, nil
 }
 
 // ownPolicy returns where the caller's own policy would be, or "".

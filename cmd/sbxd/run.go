@@ -1,11 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -21,12 +21,12 @@ import (
 
 type runFlags struct {
 	policyFlags
-	env                                               []string
-	name, user, dir, workspace, onDeny, memory, audit string
-	cpus                                              float64
-	pids                                              int64
-	timeout                                           time.Duration
-	quiet, noTTY                                      bool
+	env                                          []string
+	name, user, workspace, onDeny, memory, audit string
+	cpus                                         float64
+	pids                                         int64
+	timeout                                      time.Duration
+	quiet, noTTY                                 bool
 }
 
 func runCommand() *cobra.Command {
@@ -44,7 +44,6 @@ func runCommand() *cobra.Command {
 	flags.SortFlags = false
 	f.register(flags)
 	flags.StringVar(&f.onDeny, "on-deny", string(api.Explain), "`HOW` a refusal looks from inside: explain (a 403 that says why) or refuse")
-	flags.StringVar(&f.dir, "dir", "", "the project's `DIR` (default: the current one)")
 	flags.StringVar(&f.workspace, "workspace", "", "`HOW` the project is shared: cow, rw, ro or none (default: cow; in / or a home directory, none)")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, `KEY[=VALUE]`; with no value, pass yours")
 	flags.StringVar(&f.user, "user", "", "with `root`, run as the sandbox's root")
@@ -92,16 +91,21 @@ func (f *runFlags) run(args []string) error {
 }
 
 func (f *runFlags) request(who caller.Caller, args []string) (*api.Run, error) {
-	file, err := f.load(who)
+	loaded, err := f.load(who)
 	if err != nil {
 		return nil, err
 	}
+	if err := loaded.CheckConsent(f.useSecrets); err != nil {
+		return nil, err
+	}
+	file := &loaded.File
 	if len(args) == 0 {
 		args = file.Command
 	}
 	run := &api.Run{
 		Name: f.name, Args: api.Convert[api.Bytes](args), Path: api.Bytes(os.Getenv("PATH")), Root: f.user != "",
 		Allow: policy.Texts(file.Allow), Deny: policy.Texts(file.Deny), OnDeny: api.OnDeny(f.onDeny), Records: f.audit != "",
+		Inspect: f.inspect, Credentials: file.Credentials, Secrets: file.Secrets, HostEnv: hostEnv(file), Dir: api.Bytes(loaded.Project),
 		CPUs: f.cpus, PIDs: f.pids, TimeoutMS: f.timeout.Milliseconds(),
 	}
 	if f.timeout > 0 {
@@ -121,7 +125,7 @@ func (f *runFlags) request(who caller.Caller, args []string) (*api.Run, error) {
 	if run.Env, err = f.environment(file); err != nil {
 		return nil, err
 	}
-	if run.Dir, run.Workspace, err = f.project(who); err != nil {
+	if run.Workspace, err = f.workspaceMode(loaded.Project); err != nil {
 		return nil, err
 	}
 	return run, run.Check()
@@ -157,28 +161,34 @@ func (f *runFlags) notice(format, arg string) {
 	}
 }
 
-// project returns the project's real path, and how to share it.
-func (f *runFlags) project(who caller.Caller) (api.Bytes, api.WorkspaceMode, error) {
+// workspaceMode says how to share the project, which is empty if there is none.
+func (f *runFlags) workspaceMode(project string) (api.WorkspaceMode, error) {
 	mode := api.WorkspaceMode(f.workspace)
-	if mode == api.NoWorkspace {
-		return "", mode, nil
+	switch {
+	case project != "":
+		return cmp.Or(mode, api.CopyOnWrite), nil
+	case mode != "" && mode != api.NoWorkspace:
+		return "", errors.New("this is / or a home directory, which holds more than a project; to share it all the same, name it with --dir")
 	}
-	dir, err := filepath.Abs(f.dir)
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
+	return api.NoWorkspace, nil
+}
+
+// hostEnv returns those of the caller's variables that a source of keys may need.
+func hostEnv(file *policy.File) []api.Bytes {
+	var names []string
+	for _, c := range file.Credentials {
+		names = append(names, c.Env...)
 	}
-	if err != nil {
-		return "", "", fmt.Errorf("cannot find the project; choose one with --dir, or none with --workspace none: %w", err)
-	}
-	home, _ := filepath.EvalSymlinks(who.Home) // a home that does not exist is not the project
-	if f.dir == "" && (slices.Contains([]string{"/", "/root", "/home", home}, dir) || filepath.Dir(dir) == "/home") {
-		if mode != "" {
-			return "", "", errors.New("this is / or a home directory, which holds more than a project; to share it all the same, name it with --dir")
+	for _, secret := range file.Secrets {
+		for _, part := range secret.Parts() {
+			if part.Command != nil {
+				return api.Convert[api.Bytes](os.Environ())
+			}
+			names = append(names, part.Env)
 		}
-		return "", api.NoWorkspace, nil
 	}
-	if mode == "" {
-		mode = api.CopyOnWrite
-	}
-	return api.Bytes(dir), mode, nil
+	return api.Convert[api.Bytes](slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return !slices.Contains(names, name)
+	}))
 }

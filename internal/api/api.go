@@ -6,10 +6,12 @@ package api
 
 import (
 	"encoding/json"
+	"time"
 	"unicode/utf8"
 
 	"sbxd/internal/audit"
 	"sbxd/internal/caller"
+	"sbxd/internal/policy"
 )
 
 // Version is the version of the protocol.
@@ -28,6 +30,7 @@ type Request struct {
 
 	Run    *Run    `json:"run,omitempty"`
 	Change *Change `json:"change,omitempty"`
+	Secret *Secret `json:"secret,omitempty"`
 }
 
 // WorkspaceMode says how the project is shared.
@@ -65,6 +68,11 @@ type Run struct {
 	Deny    []string `json:"deny,omitempty"`
 	OnDeny  OnDeny   `json:"on_deny"`
 	Records bool     `json:"records,omitempty"` // send every audit record
+	Inspect bool     `json:"inspect,omitempty"`
+
+	Credentials map[string]policy.Credential `json:"credentials,omitempty"`
+	Secrets     map[string]*policy.Secret    `json:"secrets,omitempty"`
+	HostEnv     []Bytes                      `json:"host_env,omitempty"` // the caller's variables, for the sources of keys; never passed inside
 
 	Memory    int64   `json:"memory,omitempty"`
 	CPUs      float64 `json:"cpus,omitempty"`
@@ -86,11 +94,37 @@ type Change struct {
 	Deny    []string `json:"deny,omitempty"`
 }
 
+// Action is what to do with something stored.
+type Action string
+
+// The actions.
+const (
+	Set    Action = "set"
+	List   Action = "list"
+	Remove Action = "remove"
+)
+
+// Secret works on the caller's stored keys.
+type Secret struct {
+	Action Action   `json:"action"`
+	Name   string   `json:"name,omitempty"`
+	Value  string   `json:"value,omitempty"`
+	Hosts  []string `json:"hosts,omitempty"`
+}
+
+// SecretInfo is all that can be learnt of a stored key.
+type SecretInfo struct {
+	Name    string    `json:"name"`
+	Hosts   []string  `json:"hosts,omitempty"`
+	Updated time.Time `json:"updated"`
+}
+
 // Event is a message to the client. One field is set; a client ignores an event that it does not know.
 type Event struct {
 	Started *Started      `json:"started,omitempty"`
 	Notice  string        `json:"notice,omitempty"`
 	Record  *audit.Record `json:"record,omitempty"`
+	Secrets []SecretInfo  `json:"secrets,omitzero"`
 	Exit    *int          `json:"exit,omitempty"`
 	Error   string        `json:"error,omitempty"`
 }

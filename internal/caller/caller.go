@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -77,6 +78,14 @@ func groupsOf(name string) (gids []int) {
 		}
 	}
 	return gids
+}
+
+// Expand replaces a leading ~/ by the caller's home.
+func (c Caller) Expand(path string) string {
+	if rest, ok := strings.CutPrefix(path, "~/"); ok {
+		return filepath.Join(c.Home, rest)
+	}
+	return path
 }
 
 // Do runs f with the caller's rights to files. Goroutines that f starts do not have them: they have this process's.

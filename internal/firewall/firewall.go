@@ -46,6 +46,7 @@ type Config struct {
 	Explain     bool // refuse with a 403 where that is possible
 	Record      func(audit.Record)
 	Certificate func(name string) (*tls.Certificate, error)
+	Keys        relay.Keys
 }
 
 // Firewall guards one sandbox.
@@ -155,7 +156,7 @@ func (f *Firewall) serve() error {
 	}
 	f.relay = relay.Serve(relay.Config{
 		Sandbox: f.config.Name, Router: router{f}, Record: f.config.Record,
-		Explain: f.config.Explain, Certificate: f.config.Certificate,
+		Explain: f.config.Explain, Certificate: f.config.Certificate, Keys: f.config.Keys,
 	}, relays)
 	f.events = startReporter(f)
 	ctx, cancel := context.WithCancel(context.Background())

@@ -71,6 +71,9 @@ func (p Paths) NameLink(uid int, name string) string {
 // Scratch has a directory for each sandbox, with what it wrote outside its workspace.
 func (p Paths) Scratch() string { return filepath.Join(p.State, "scratch") }
 
+// Secrets has a directory for each user's stored keys.
+func (p Paths) Secrets() string { return filepath.Join(p.State, "secrets") }
+
 // HostRootCache holds the copies of the host's /etc.
 func (p Paths) HostRootCache() string { return filepath.Join(p.State, "cache", "host-root") }
 

@@ -193,6 +193,18 @@ func Int(to *int64) Decoder {
 	}
 }
 
+// Bool decodes true or false into to.
+func Bool(to *bool) Decoder {
+	return func(v Value) error {
+		literal, _ := v.node.Value.(hujson.Literal)
+		if kind := literal.Kind(); kind != 't' && kind != 'f' {
+			return errors.New("expected true or false")
+		}
+		*to = literal.Bool()
+		return nil
+	}
+}
+
 // Version checks the version of a format whose newest is the one given.
 func Version(newest int64) Decoder {
 	return func(v Value) error {

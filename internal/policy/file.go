@@ -3,7 +3,9 @@ package policy
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 	"strings"
 
 	"sbxd/internal/jsonc"
@@ -16,22 +18,34 @@ type File struct {
 	Allow, Deny []Rule
 	Env         map[string]string
 	Command     []string
+	Credentials map[string]Credential
+	Secrets     map[string]*Secret
 }
 
-// ParseFile reads the text of the policy file called name.
-func ParseFile(name string, text []byte) (*File, error) {
-	root, err := jsonc.Parse(name, text)
+// Origin is where a file came from.
+type Origin struct {
+	Name      string // for errors
+	Dir       string // which its relative paths start from
+	NoSecrets string // if it may not have "secrets", what kind of file it is
+	Foreign   bool   // its credentials need the user's consent
+}
+
+// ParseFile reads the text of a policy file.
+func ParseFile(origin Origin, text []byte) (*File, error) {
+	root, err := jsonc.Parse(origin.Name, text)
 	if err != nil {
 		return nil, err
 	}
 	f := &File{}
 	err = root.Object(jsonc.Fields{
-		"$schema": jsonc.String(new(string)),
-		"version": jsonc.Version(fileVersion),
-		"allow":   f.rules(Allow),
-		"deny":    f.rules(Deny),
-		"env":     f.decodeEnv,
-		"command": jsonc.Strings(&f.Command),
+		"$schema":     jsonc.String(new(string)),
+		"version":     jsonc.Version(fileVersion),
+		"allow":       f.rules(Allow),
+		"deny":        f.rules(Deny),
+		"env":         f.decodeEnv,
+		"command":     jsonc.Strings(&f.Command),
+		"credentials": f.decodeCredentials,
+		"secrets":     f.decodeSecrets(origin),
 	})
 	return f, err
 }
@@ -98,24 +112,40 @@ func (f *File) Add(effect Effect, texts ...string) error {
 	return nil
 }
 
-// Merge adds what a later file says. Rules add up; for anything else, the later file wins.
+// Merge adds what a later file says. Rules and injections add up; for anything else, the later file wins.
 func (f *File) Merge(later *File) {
 	f.Allow = append(f.Allow, later.Allow...)
 	f.Deny = append(f.Deny, later.Deny...)
 	f.Env = merged(f.Env, later.Env)
+	f.Secrets = merged(f.Secrets, later.Secrets)
+	for name, c := range later.Credentials {
+		f.mergeCredential(name, c)
+	}
 	if later.Command != nil {
 		f.Command = later.Command
 	}
 }
 
-func merged[M ~map[string]V, V comparable](into, later M) M {
+// named is what files keep by name.
+type named interface{ string | Credential | *Secret }
+
+func merged[V named](into, later map[string]V) map[string]V {
 	if into == nil {
-		into = M{}
+		into = map[string]V{}
 	}
-	for key, value := range later {
-		into[key] = value
-	}
+	maps.Copy(into, later)
 	return into
+}
+
+func sortedKeys[V named](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+
+// Policy returns the file's rules, with those that its credentials imply.
+func (f *File) Policy(inspectAll bool) (*Policy, error) {
+	watched, err := watched(f.Credentials)
+	if err != nil {
+		return nil, err
+	}
+	return New(Rules{Allow: slices.Concat(f.Allow, watched), Deny: f.Deny, Watch: watched, InspectAll: inspectAll})
 }
 
 // Texts returns the rules in their normal form.

@@ -110,13 +110,13 @@ func TestFileErrors(t *testing.T) {
 		" ":                                      "the file is empty",
 		strings.Repeat("[", 4<<20):               "brackets",
 	} {
-		_, err := ParseFile("p.json", []byte(text))
+		_, err := ParseFile(Origin{Name: "p.json"}, []byte(text))
 		require.ErrorContains(t, err, want)
 	}
 }
 
 func TestFileWithComments(t *testing.T) {
-	f, err := ParseFile("p.json", []byte(`{"version": 1, /* x */ "allow": ["a.test",], "env": {"CI": "1"},} // end`))
+	f, err := ParseFile(Origin{Name: "p.json"}, []byte(`{"version": 1, /* x */ "allow": ["a.test",], "env": {"CI": "1"},} // end`))
 	require.NoError(t, err)
 	require.Equal(t, []string{"a.test"}, Texts(f.Allow))
 	require.Equal(t, map[string]string{"CI": "1"}, f.Env)

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"maps"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
 	"sync"
@@ -50,6 +51,12 @@ type Router interface {
 	Request(policy.Request) policy.Verdict
 }
 
+// Keys adds credentials to requests.
+type Keys interface {
+	// RoundTrip sends a request that has been allowed, and returns the names of the credentials that went with it.
+	RoundTrip(next http.RoundTripper, request *http.Request, as policy.Request) (*http.Response, string, error)
+}
+
 // Config is what a relay works with.
 type Config struct {
 	Sandbox     string // its name, for advice
@@ -57,6 +64,7 @@ type Config struct {
 	Record      func(audit.Record)
 	Explain     bool // answer a refused request with a 403, not a reset
 	Certificate func(name string) (*tls.Certificate, error)
+	Keys        Keys
 }
 
 const maxSessions = 10_000

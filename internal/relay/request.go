@@ -93,7 +93,7 @@ func (x *exchange) forward(rw http.ResponseWriter, r *http.Request) {
 	_ = control.EnableFullDuplex()    // HTTP/2 always is
 	rw.Header()["Content-Type"] = nil // or net/http would guess one
 	proxy := httputil.ReverseProxy{
-		Rewrite: x.rewrite, Transport: x.web.transport, BufferPool: &buffers, ErrorLog: quiet,
+		Rewrite: x.rewrite, Transport: x, BufferPool: &buffers, ErrorLog: quiet,
 		ModifyResponse: func(response *http.Response) error {
 			x.record.Status = response.StatusCode
 			if response.ContentLength > 0 {
@@ -104,6 +104,15 @@ func (x *exchange) forward(rw http.ResponseWriter, r *http.Request) {
 		ErrorHandler: x.badGateway,
 	}
 	proxy.ServeHTTP(rw, r.WithContext(context.WithValue(r.Context(), routeKey{}, x.route)))
+}
+
+// RoundTrip implements http.RoundTripper.
+func (x *exchange) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	if x.route.ByAddress { // nothing says that this address is the name's
+		return x.web.transport.RoundTrip(request)
+	}
+	response, x.record.Credential, err = x.web.relay.Keys.RoundTrip(x.web.transport, request, x.request)
+	return response, err
 }
 
 // rewrite addresses the request, and undoes what ReverseProxy changes for the sake of a front end.

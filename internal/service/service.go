@@ -194,6 +194,8 @@ func (s *service) handle(conn *api.Conn) {
 		}
 	case request.Change != nil:
 		api.Finish(conn, s.forward(who, request.Change.Sandbox, request))
+	case request.Secret != nil:
+		api.Finish(conn, s.secret(conn, who, request.Secret))
 	default:
 		api.Finish(conn, errors.New("the service does not know this request; restart it after an upgrade"))
 	}

@@ -3,8 +3,10 @@ package supervisor
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -67,6 +69,16 @@ func (s *sandbox) writeReadme(p *policy.Policy) error {
 	}
 	list("Allowed", allowed)
 	list("Denied, even if allowed above", policy.Texts(p.Rules().Deny))
+	var credentials []string
+	for _, name := range slices.Sorted(maps.Keys(s.keys.Credentials)) {
+		c := s.keys.Credentials[name]
+		line := name + ": added to requests to " + strings.Join(c.Hosts(), ", ")
+		if len(c.Env) > 0 {
+			line += ". Use $" + c.Env[0] + " as if it were the key; it holds a placeholder"
+		}
+		credentials = append(credentials, line)
+	}
+	list("Keys, which are kept outside", credentials)
 	fmt.Fprintf(&b, `
 ## If something is blocked
 

@@ -64,7 +64,7 @@ func (s *sandbox) environment(dir string) []string {
 	return slices.Concat([]string{
 		"PATH=" + s.searchPath(), "HOME=" + s.user.home, "USER=" + s.user.name, "LOGNAME=" + s.user.name,
 		"SHELL=" + s.shell(), "PWD=" + dir, "SBXD_SANDBOX=" + s.Run.Name,
-	}, trust.Env(), api.Convert[string](s.Run.Env))
+	}, trust.Env(), s.env, s.keys.Env)
 }
 
 // searchPath keeps those of the caller's directories that the sandbox shares with the host, such as /usr/local/go/bin.

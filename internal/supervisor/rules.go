@@ -1,25 +1,35 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 
 	"sbxd/internal/api"
 	"sbxd/internal/audit"
+	"sbxd/internal/keys"
 	"sbxd/internal/policy"
 )
 
-func parseRules(allow, deny []string) (policy.Rules, error) {
-	var f policy.File
-	err := errors.Join(f.Add(policy.Allow, allow...), f.Add(policy.Deny, deny...))
-	return policy.Rules{Allow: f.Allow, Deny: f.Deny}, err
+func parseRules(allow, deny []string) (*policy.File, error) {
+	f := &policy.File{}
+	return f, errors.Join(f.Add(policy.Allow, allow...), f.Add(policy.Deny, deny...))
 }
 
+// firstPolicy fetches the keys, and returns the policy that the sandbox starts with.
 func (s *sandbox) firstPolicy() (*policy.Policy, error) {
-	rules, err := parseRules(s.Run.Allow, s.Run.Deny)
+	file, err := parseRules(s.Run.Allow, s.Run.Deny)
 	if err != nil {
 		return nil, err
 	}
-	return policy.New(rules)
+	host := keys.Host{Caller: s.Caller, Env: api.Convert[string](s.Run.HostEnv), Store: keys.OpenStore(s.Paths, s.Caller.UID)}
+	if s.keys, err = keys.Open(context.Background(), host, s.Run.Credentials, s.Run.Secrets); err != nil {
+		return nil, err
+	}
+	if s.env, err = s.keys.Guard(api.Convert[string](s.Run.Env)); err != nil {
+		return nil, err
+	}
+	file.Credentials = s.keys.Credentials
+	return file.Policy(s.Run.Inspect)
 }
 
 // change applies `sbxd allow` and `sbxd deny`.

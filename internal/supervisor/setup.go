@@ -36,7 +36,7 @@ func (s *sandbox) setUp() error {
 	parallel.Go(func() (err error) {
 		s.firewall, err = firewall.Start(firewall.Config{
 			ID: s.ID, Name: s.Run.Name, Network: network, RunDir: s.Paths.Run(), Policy: rules, Record: s.journal.record,
-			Explain: s.Run.OnDeny == api.Explain, Certificate: s.ca.Leaf,
+			Explain: s.Run.OnDeny == api.Explain, Certificate: s.ca.Leaf, Keys: s.keys,
 		}, &s.networkSteps)
 		return err
 	})
@@ -81,6 +81,9 @@ func (s *sandbox) create(network *os.File, rules *policy.Policy) error {
 			return s.share(workspace.Share{Source: dir, Target: dir, Mode: s.Run.Workspace, Scratch: filepath.Join(scratch, "project")})
 		}, nil},
 		{"container", func() (err error) {
+			for _, file := range s.keys.Files {
+				s.root.Mask(file)
+			}
 			s.container, err = runtime.Create(runtime.Spec{
 				Hostname: s.Run.Name, Cgroup: Cgroup(s.ID), Network: network, User: s.user.Owner,
 				Args: s.command(), Env: s.environment(dir), Dir: dir, NoSetID: s.Run.Workspace == api.ReadWrite,

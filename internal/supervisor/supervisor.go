@@ -23,6 +23,7 @@ import (
 	"sbxd/internal/caller"
 	"sbxd/internal/firewall"
 	"sbxd/internal/install"
+	"sbxd/internal/keys"
 	"sbxd/internal/undo"
 	"sbxd/runtime"
 )
@@ -53,6 +54,8 @@ type sandbox struct {
 	journal   *journal
 	user      user
 	ca        *creds.CA
+	keys      *keys.Ring
+	env       []string // the variables that the caller chose
 	info      info
 	root      *runtime.Root
 	container *runtime.Container
@@ -110,6 +113,9 @@ func (s *sandbox) live() (int, error) {
 	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT)
 	if err := s.setUp(); err != nil {
 		return 0, err
+	}
+	for _, notice := range s.keys.Notices {
+		s.journal.notice(notice)
 	}
 	go s.follow()
 	go func() { <-terminate; s.stop() }()

@@ -14,8 +14,6 @@ import (
 	"sbxd/internal/probe"
 )
 
-func (c *checker) keys() error { return nil }
-
 func (c *checker) isolation() error {
 	inside, outside := filepath.Join(c.lab.Project, "note"), filepath.Join(c.lab.Dir, "home", "note")
 	err := errors.Join(os.WriteFile(inside, []byte("before"), 0o644), os.WriteFile(outside, []byte("private"), 0o644),

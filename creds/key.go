@@ -1,0 +1,176 @@
+package creds
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Token is a key's value for some time. Print it nowhere.
+type Token struct {
+	Value   string
+	Expires time.Time              // zero for never
+	Permits func(host string) bool // nil for every host
+}
+
+// Source is where a key comes from.
+type Source struct {
+	// Fetch's errors may be shown to the workload, so they must hold nothing secret.
+	Fetch func(context.Context) (Token, error)
+	// Changed, if set, is asked before each use whether Fetch would give another token. It must be quick.
+	Changed func() bool
+	// Renewable says that a server's refusal is a reason to Fetch again.
+	Renewable bool
+}
+
+// MaxKeySize is the length of the longest key.
+const MaxKeySize = 64 << 10
+
+// Clean trims the line end and spaces around a key, and refuses one that could not be a header's value.
+func Clean(value string) (string, error) {
+	value = strings.TrimSpace(value)
+	switch {
+	case value == "":
+		return "", errors.New("the key is empty")
+	case len(value) > MaxKeySize:
+		return "", fmt.Errorf("the key is longer than %d KiB", MaxKeySize>>10)
+	case strings.ContainsAny(value, "\r\n"):
+		return "", errors.New("the key has a line break in it; it must be one line, with nothing else")
+	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
+		return "", errors.New("the key has a control character in it, or is not text")
+	}
+	return value, nil
+}
+
+const (
+	fetchTimeout = time.Minute
+	renewAhead   = 5 * time.Minute
+	// calm spaces out fetches after one that failed or did not help, which a workload could provoke at any rate.
+	calm     = 5 * time.Second
+	maxKnown = 32
+)
+
+// Key is a credential's current token.
+type Key struct {
+	Name        string
+	Placeholder string // what the sandbox has in its place
+
+	source Source
+	now    func() time.Time
+
+	mu       sync.Mutex
+	token    Token
+	err      error
+	renewAt  time.Time     // zero for never
+	refused  time.Time     // when a refusal last made us fetch
+	fetching chan struct{} // closed when the fetch under way ends
+	secrets  []string      // the forms of recent tokens, oldest first
+}
+
+// NewKey returns a key that has not been fetched yet.
+func NewKey(name, placeholder string, source Source) *Key {
+	// The monotonic clock stands still while a laptop sleeps, and tokens expire all the same.
+	wallClock := func() time.Time { return time.Now().Round(0) }
+	return &Key{Name: name, Placeholder: placeholder, source: source, now: wallClock, renewAt: time.Unix(0, 0)}
+}
+
+func (k *Key) renewable() bool { return k.source.Renewable }
+
+// Get returns the token, after renewing it if that is due. However many callers wait, it is fetched once.
+func (k *Key) Get(ctx context.Context) (Token, error) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	due := !k.renewAt.IsZero() && !k.now().Before(k.renewAt)
+	if k.fetching != nil || due || k.source.Changed != nil && k.source.Changed() {
+		if err := k.awaitFetch(ctx); err != nil {
+			return Token{}, err
+		}
+	}
+	if expires := k.token.Expires; k.err != nil && (expires.IsZero() || !k.now().Before(expires)) {
+		return Token{}, k.err
+	}
+	return k.token, nil // a renewal that failed does no harm while the old token lasts
+}
+
+// rejected notes that a server refused token, and returns whether there is another now.
+func (k *Key) rejected(ctx context.Context, token Token) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.fetching != nil || k.source.Renewable && k.token.Value == token.Value && k.now().Sub(k.refused).Abs() >= calm {
+		k.refused = k.now()
+		if k.awaitFetch(ctx) != nil {
+			return false
+		}
+		if k.err != nil && k.token.Value == token.Value {
+			k.token.Expires = k.now() // so that the next request learns why there is no better one
+		}
+	}
+	return k.err == nil && k.token.Value != token.Value
+}
+
+// awaitFetch joins the fetch under way, or starts one. It needs k.mu, and lets go of it meanwhile.
+func (k *Key) awaitFetch(ctx context.Context) error {
+	if k.fetching == nil {
+		k.fetching = make(chan struct{})
+		go k.fetch() // apart from ctx, since others may be waiting when this caller gives up
+	}
+	done := k.fetching
+	k.mu.Unlock()
+	defer k.mu.Lock()
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (k *Key) fetch() {
+	ctx, cancel := context.WithTimeout(context.Background(), fetchTimeout)
+	defer cancel()
+	token, err := k.source.Fetch(ctx)
+	if err == nil {
+		token.Value, err = Clean(token.Value)
+	}
+	if err == nil {
+		k.remember(forms(token.Value)...)
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	now := k.now()
+	switch k.err, token.Expires = err, token.Expires.Round(0); {
+	case err != nil:
+		k.renewAt = now.Add(calm)
+	case token.Expires.IsZero():
+		k.token, k.renewAt = token, time.Time{}
+	case !token.Expires.After(now): // the clocks disagree, and the server is left to judge
+		k.token, k.renewAt = token, now.Add(calm)
+	default:
+		k.token, k.renewAt = token, token.Expires.Add(-min(renewAhead, token.Expires.Sub(now)/4))
+	}
+	close(k.fetching)
+	k.fetching = nil
+}
+
+// remember keeps forms of the key for masking: a server may echo one long after it was sent, or after it was replaced.
+func (k *Key) remember(secrets ...string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, secret := range secrets {
+		if !slices.Contains(k.secrets, secret) {
+			k.secrets = append(k.secrets[max(len(k.secrets)+1-maxKnown, 0):], secret)
+		}
+	}
+}
+
+func (k *Key) known() []string {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Concat(k.secrets, forms(k.token.Value))
+}

@@ -1,0 +1,203 @@
+package policy
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"sbxd/internal/jsonc"
+)
+
+// Credential says where a key goes.
+type Credential struct {
+	Env      []string    `json:"env,omitempty"` // set to the placeholder
+	Prefix   string      `json:"prefix,omitempty"`
+	Inject   []Injection `json:"inject"`
+	Optional bool        `json:"optional,omitempty"` // without a key, the sandbox runs without the credential
+}
+
+// Injection says how a key is added to the requests that match On. With only On, just the placeholder is replaced.
+type Injection struct {
+	On     string  `json:"on"`
+	Header string  `json:"header,omitempty"`
+	Value  string  `json:"value,omitempty"`
+	Basic  *string `json:"basic,omitempty"` // the user name, which may be empty
+	Query  string  `json:"query,omitempty"`
+	When   When    `json:"when,omitempty"`
+}
+
+// When says which matching requests get the key.
+type When string
+
+// The choices. Always is the default.
+const (
+	Always          When = "always"
+	WithPlaceholder When = "placeholder"
+)
+
+// Placeholder returns what a sandbox has in place of the key called name. It is the same on every run, and tells nothing.
+func (c Credential) Placeholder(name string) string {
+	digest := sha256.Sum256([]byte(name))
+	return c.Prefix + "sbxdplaceholder" + hex.EncodeToString(digest[:12])
+}
+
+// Hosts lists where the key may go.
+func (c Credential) Hosts() (hosts []string) {
+	for _, i := range c.Inject {
+		if !slices.Contains(hosts, i.On) {
+			hosts = append(hosts, i.On)
+		}
+	}
+	return hosts
+}
+
+var (
+	secretName = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
+	keyPrefix  = regexp.MustCompile(`^[\w.-]{0,64}$`)
+)
+
+// CheckSecretName refuses what cannot name a credential or a secret. It does not repeat it, for it may be a key.
+func CheckSecretName(name string) error {
+	if !secretName.MatchString(name) {
+		return errors.New("a secret's name has up to 128 letters, digits, _, - and ., as in GH_TOKEN; its value is never part of a command")
+	}
+	return nil
+}
+
+// Check refuses a credential that could not work.
+func (c Credential) Check() error {
+	if len(c.Inject) == 0 {
+		return errors.New(`a credential needs "inject", to say where its key goes`)
+	}
+	if !keyPrefix.MatchString(c.Prefix) {
+		return errors.New(`"prefix" has up to 64 letters, digits, _, - and .`)
+	}
+	for _, name := range c.Env {
+		if err := CheckEnvName(name); err != nil {
+			return err
+		}
+	}
+	for _, i := range c.Inject {
+		if _, err := i.Targets(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// framingHeaders are net/http's to write.
+var framingHeaders = []string{"host", "content-length", "transfer-encoding", "connection", "upgrade", "te", "trailer"}
+
+// Targets checks the injection, and returns the rules in On.
+func (i Injection) Targets() ([]Rule, error) {
+	ways := slices.DeleteFunc([]bool{i.Header != "", i.Basic != nil, i.Query != ""}, func(set bool) bool { return !set })
+	switch {
+	case i.On == "":
+		return nil, errors.New(`an injection needs "on", the host that gets the key`)
+	case len(ways) > 1:
+		return nil, errors.New(`an injection has one of "header", "basic" and "query"`)
+	case i.Header != "" && (!httpguts.ValidHeaderFieldName(i.Header) || slices.Contains(framingHeaders, strings.ToLower(i.Header))):
+		return nil, fmt.Errorf("a key cannot go in a header called %q", shorten(i.Header))
+	case i.Value != "" && (i.Header == "" || !strings.Contains(i.Value, "{secret}") || !httpguts.ValidHeaderFieldValue(i.Value)):
+		return nil, errors.New(`"value" goes with "header", and is one line with {secret} in it, as in "Bearer {secret}"`)
+	case i.Basic != nil && strings.Contains(*i.Basic, ":"):
+		return nil, errors.New(`"basic" is the user name alone; the key is the password`)
+	case i.When != "" && i.When != Always && i.When != WithPlaceholder:
+		return nil, errors.New(`"when" is "always" or "placeholder"`)
+	}
+	rules, err := Parse(i.On, Allow)
+	for _, r := range rules {
+		if r.name == "" || r.scheme == TCP || r.scheme == UDP {
+			return nil, fmt.Errorf("a key cannot go to %s; it needs a host name, and HTTP or HTTPS", r)
+		}
+	}
+	return rules, err
+}
+
+// Injects reports whether a key for this target goes with the request: in the clear only if the rule says http://.
+func (r Rule) Injects(req Request) bool {
+	return (req.Service.Scheme == HTTPS || r.scheme == HTTP) && r.Admits(req)
+}
+
+// Narrow reports whether the rule covers only some requests to its host.
+func (r Rule) Narrow() bool { return r.aboutRequests() }
+
+func (f *File) decodeCredentials(v jsonc.Value) error {
+	return v.Map(func(name string, v jsonc.Value) error {
+		var c Credential
+		err := v.Object(jsonc.Fields{
+			"env":      jsonc.Strings(&c.Env),
+			"prefix":   jsonc.String(&c.Prefix),
+			"optional": jsonc.Bool(&c.Optional),
+			"inject": jsonc.Each(func(v jsonc.Value) error {
+				i, err := decodeInjection(v)
+				c.Inject = append(c.Inject, i)
+				return err
+			}),
+		})
+		if err != nil {
+			return err
+		}
+		return f.addCredential(name, c)
+	})
+}
+
+func decodeInjection(v jsonc.Value) (i Injection, err error) {
+	err = v.Object(jsonc.Fields{
+		"on": jsonc.String(&i.On), "header": jsonc.String(&i.Header), "value": jsonc.String(&i.Value),
+		"basic": jsonc.Text(func(user string) error { i.Basic = &user; return nil }),
+		"query": jsonc.String(&i.Query), "when": jsonc.String(&i.When),
+	})
+	if err == nil {
+		_, err = i.Targets()
+	}
+	return i, err
+}
+
+func (f *File) addCredential(name string, c Credential) error {
+	if err := errors.Join(CheckSecretName(name), c.Check()); err != nil {
+		return err
+	}
+	f.mergeCredential(name, c)
+	return nil
+}
+
+// mergeCredential adds to a credential of the same name: the key goes everywhere that either says.
+func (f *File) mergeCredential(name string, c Credential) {
+	if earlier, ok := f.Credentials[name]; ok {
+		c.Env, c.Inject = slices.Concat(earlier.Env, c.Env), slices.Concat(earlier.Inject, c.Inject)
+		if c.Optional = c.Optional && earlier.Optional; c.Prefix == "" {
+			c.Prefix = earlier.Prefix
+		}
+	}
+	f.Credentials = merged(f.Credentials, map[string]Credential{name: c})
+}
+
+// AddSecretFlag adds the credential of `--secret ENV@HOST[,HOST]`.
+func (f *File) AddSecretFlag(text string) error {
+	name, hosts, ok := strings.Cut(text, "@")
+	if name = strings.TrimSpace(name); !ok || CheckSecretName(name) != nil {
+		return errors.New("--secret takes a variable's name and its hosts, as in GH_TOKEN@api.github.com; never the key itself")
+	}
+	return f.addCredential(name, Credential{Env: []string{name}, Inject: []Injection{{On: hosts}}})
+}
+
+// watched returns the rules that the credentials' keys go to.
+func watched(credentials map[string]Credential) (rules []Rule, err error) {
+	for _, name := range sortedKeys(credentials) {
+		for _, i := range credentials[name].Inject {
+			targets, err := i.Targets()
+			if err != nil {
+				return nil, err
+			}
+			rules = append(rules, targets...)
+		}
+	}
+	return rules, nil
+}

@@ -1,0 +1,64 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# PID 1 of a guest with pure cgroup v2. Nothing loads modules by itself here, so each can be seen to be missed.
+
+if [ ! -e /switched ]; then # pivot_root(2) does not work below the initramfs
+	busybox mkdir /new
+	busybox mount -t tmpfs -o mode=755 tmpfs /new
+	busybox cp -a /bin /usr /modules /init /new
+	busybox touch /new/switched
+	exec busybox switch_root /new /init
+fi
+
+export PATH=/usr/bin
+/usr/bin/busybox --install -s /usr/bin
+mkdir -p /proc /sys /dev /tmp /etc /project
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+mount -t devtmpfs devtmpfs /dev
+mount -t cgroup2 cgroup2 /sys/fs/cgroup
+ip link set lo up
+echo "== Linux $(uname -r)"
+failed=
+
+load() {
+	for module in "$@"; do
+		while read -r file; do insmod "/modules/$file" 2>/dev/null; done <"/modules/$module"
+	done
+}
+
+# expect STATUS TEXT ARGUMENT...
+expect() {
+	local want="$1" text="$2" output status
+	shift 2
+	output=$(sbxd run "$@" 2>&1)
+	status=$?
+	if [ "$status" = "$want" ] && echo "$output" | grep -q "$text"; then
+		echo "ok    $(echo "$output" | head -n 1)"
+	else
+		echo "FAIL  sbxd run $*: wanted $want and '$text', got $status: $output"
+		failed=yes
+	fi
+}
+
+load overlay crc32c_generic
+expect 125 'lacks.*nf_tables' true
+load nf_tables
+expect 125 'lacks.*veth' true
+load veth
+expect 125 'lacks.*nft_masq' true
+load nft_ct nft_chain_nat nft_masq
+expect 125 'lacks.*sch_ingress' true
+load sch_ingress
+expect 125 'lacks.*cls_bpf' true
+load cls_bpf
+until rmmod overlay 2>/dev/null; do sleep 1; done
+expect 125 'lacks.*overlay' true
+load overlay
+
+expect 0 '^67108864 50000 100000 11$' --memory 64m --cpus 0.5 --pids 10 sh -c 'cd /sys/fs/cgroup; echo $(cat memory.max cpu.max pids.max)'
+expect 137 'memory' --memory 16m tail /dev/zero
+sbxd verify || failed=yes
+
+[ -n "$failed" ] || echo 'all is well'
+poweroff -f

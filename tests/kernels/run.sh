@@ -1,0 +1,60 @@
+#!/bin/bash
+# Boots Debian's kernels in QEMU, with no network device, and runs guest.sh in each.
+# Usage: run.sh SBXD WORKDIR SERIES...
+set -euo pipefail
+
+readonly sbxd=$1 work=$2 here=${0%/*}
+readonly -a modules=(overlay veth sch_ingress cls_bpf nf_tables nft_ct nft_chain_nat nft_masq crc32c_generic)
+shift 2
+
+# Prints the directory with the unpacked newest kernel of a series.
+unpack() {
+	local -r series=$1
+	local package
+	package=$(apt-cache search --names-only "^linux-image-${series/./\\.}\\..*-cloud-amd64-unsigned\$" | cut -d' ' -f1 | sort -V | tail -n 1)
+	if [[ -z $package ]]; then
+		echo "apt knows no cloud kernel $series; this needs Debian 12, after apt-get update" >&2
+		return 1
+	fi
+	local -r dir=$work/$package
+	if [[ ! -e $dir/unpacked ]]; then
+		rm -rf "$dir"
+		mkdir -p "$dir"
+		(cd "$dir" && apt-get -qq -o APT::Sandbox::User=root download "$package" && dpkg-deb -x ./*.deb . && rm ./*.deb) >&2
+		[[ -d $dir/lib/modules ]] || ln -s usr/lib "$dir/lib"
+		depmod -b "$dir" "$(ls "$dir/lib/modules")"
+		touch "$dir/unpacked"
+	fi
+	echo "$dir"
+}
+
+# Writes an initramfs for the kernel in a directory. /modules/NAME lists the files that make up a module, in order.
+initramfs() {
+	local -r kernel=$1 root=$work/root
+	local module file
+	rm -rf "$root"
+	mkdir -p "$root"/{usr/bin,modules}
+	ln -s usr/bin "$root/bin"
+	install "$(command -v busybox)" "$sbxd" "$root/usr/bin"
+	install "$here/guest.sh" "$root/init"
+	for module in "${modules[@]}"; do
+		modprobe -d "$kernel" -S "$(ls "$kernel/lib/modules")" --show-depends "$module" | awk '$1 == "insmod" { print $2 }' |
+			while read -r file; do
+				xz -dcf "$file" >"$root/modules/$(basename "$file" .xz)"
+				basename "$file" .xz
+			done >"$root/modules/$module"
+	done
+	(cd "$root" && find . | cpio --quiet -o -H newc) >"$work/initramfs"
+}
+
+for series in "$@"; do
+	kernel=$(unpack "$series")
+	initramfs "$kernel"
+	timeout 20m qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nic none -nographic -no-reboot \
+		-kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initramfs" -append 'console=ttyS0 quiet panic=-1' </dev/null |
+		tr -d '\r' | tee "$work/$series.log" | sed -n 's/.*\(== Linux\)/\1/; /^== Linux/,$p'
+	if ! grep -qx 'all is well' "$work/$series.log"; then
+		echo "kernel $series failed; see $work/$series.log" >&2
+		exit 1
+	fi
+done
