@@ -57,15 +57,15 @@ func (c *Conn) RemoveLock(id string) error { return c.remove(lockTable(id)) }
 
 // family is what differs between IPv4 and IPv6.
 type family struct {
-	suffix              string
-	etherType           uint16
-	addrType            nftables.SetDatatype
-	source, destination uint32 // offsets in the header
+	suffix                        string
+	etherType                     uint16
+	addrType                      nftables.SetDatatype
+	protocol, source, destination uint32 // offsets in the header
 }
 
 var (
-	ipv4 = family{"4", unix.ETH_P_IP, nftables.TypeIPAddr, 12, 16}
-	ipv6 = family{"6", unix.ETH_P_IPV6, nftables.TypeIP6Addr, 8, 24}
+	ipv4 = family{"4", unix.ETH_P_IP, nftables.TypeIPAddr, 9, 12, 16}
+	ipv6 = family{"6", unix.ETH_P_IPV6, nftables.TypeIP6Addr, 6, 8, 24}
 )
 
 func familyOf(addr netip.Addr) family {
@@ -154,7 +154,7 @@ func (l *Lock) addSet(chain *nftables.Chain, source netip.Addr, set *nftables.Se
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.source, Len: size},
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: source.AsSlice()},
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.destination, Len: size},
-		&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: afterAddr},
+		&expr.Payload{DestRegister: afterAddr, Base: expr.PayloadBaseNetworkHeader, Offset: f.protocol, Len: 1},
 		&expr.Payload{DestRegister: afterAddr + 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
 		&expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID},
 	}, verdict)

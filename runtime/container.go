@@ -7,7 +7,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"syscall"
 
 	"github.com/opencontainers/cgroups"
@@ -75,7 +74,7 @@ func (c *Container) startInit() error {
 	}
 	const mostFiles = 1 << 19 // some programs close every possible descriptor
 	process := &libcontainer.Process{
-		Init: true, Args: slices.Concat([]string{selfExe, argInit}, c.spec.Args), Env: c.spec.Env, Cwd: c.spec.Dir,
+		Init: true, Args: []string{selfExe, argInit}, Env: []string{"HOME=/"}, Cwd: "/",
 		UID: c.spec.User.UID, GID: c.spec.User.GID, ExtraFiles: []*os.File{theirs},
 		Rlimits: []configs.Rlimit{{Type: unix.RLIMIT_NOFILE, Soft: min(files.Max, mostFiles), Hard: files.Max}},
 	}
@@ -131,8 +130,13 @@ func (c *Container) Start(streams *Streams) error {
 	if err != nil {
 		return err
 	}
+	description, err := c.spec.describeCommand()
+	if err != nil {
+		return err
+	}
+	defer description.Close()
 	inside := streams.inside
-	rights := unix.UnixRights(int(inside[0].Fd()), int(inside[1].Fd()), int(inside[2].Fd()))
+	rights := unix.UnixRights(int(inside[0].Fd()), int(inside[1].Fd()), int(inside[2].Fd()), int(description.Fd()))
 	if _, _, err := c.control.WriteMsgUnix(filter, rights, nil); err != nil {
 		return fmt.Errorf("start the command: %w", err)
 	}

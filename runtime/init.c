@@ -3,7 +3,7 @@
  * so it needs nothing that a workload at its limit of processes or memory could deny it.
  *
  * It speaks to the supervisor over a packet socket, and sends one byte when it is ready. The first packet that it gets
- * holds the seccomp filter and the command's three streams; each later one holds a signal, negated for the whole
+ * holds the seccomp filter, the command's three streams, and a file that describes it; each later one holds a signal, negated for the whole
  * process group. Its last packet is the exit status.
  */
 #define _GNU_SOURCE
@@ -14,8 +14,10 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
@@ -41,17 +43,18 @@ static _Noreturn void die(const char *what)
 	_exit(status);
 }
 
-static void take_streams_and_filter(void)
+/* Returns the file that describes the command. */
+static int take_streams_and_filter(void)
 {
 	static struct sock_filter filter[BPF_MAXINSNS];
-	int streams[STREAMS];
+	int streams[STREAMS + 1];
 	union {
 		struct cmsghdr header;
 		char room[CMSG_SPACE(sizeof(streams))];
 	} rights = {};
 	struct iovec data = { filter, sizeof(filter) };
 	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof(rights) };
-	ssize_t size = recvmsg(CONTROL, &message, 0);
+	ssize_t size = recvmsg(CONTROL, &message, MSG_CMSG_CLOEXEC);
 
 	if (size <= 0 || rights.header.cmsg_len != CMSG_LEN(sizeof(streams)))
 		_exit(EXIT_SBXD); /* The set-up was given up. */
@@ -66,11 +69,39 @@ static void take_streams_and_filter(void)
 
 	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
 		die("load the seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
+	return streams[STREAMS];
 }
 
-static _Noreturn void run(char **argv)
+/* Reads a list of strings, written as a line with its length, and then each with its NUL. */
+static char **read_list(char **text)
 {
+	int count = atoi(strsep(text, "\n"));
+	char **list = calloc(count + 1, sizeof(*list));
+
+	if (!list)
+		die("read the command");
+	for (int i = 0; i < count; i++) {
+		list[i] = *text;
+		*text += strlen(*text) + 1;
+	}
+	return list;
+}
+
+/* The command does not come by way of libcontainer, whose JSON would damage any text that is not UTF-8. */
+static _Noreturn void run(int description)
+{
+	char *text = mmap(NULL, lseek(description, 0, SEEK_END), PROT_READ | PROT_WRITE, MAP_PRIVATE, description, 0);
 	sigset_t none;
+
+	if (text == MAP_FAILED)
+		die("read the command");
+
+	char *dir = read_list(&text)[0];
+	char **argv = read_list(&text);
+
+	environ = read_list(&text);
+	if (chdir(dir))
+		die(dir);
 
 	/* In a session of its own, the command cannot be stopped by Ctrl-Z with no shell to continue it. */
 	if (setsid() < 0 || (isatty(STDIN_FILENO) && ioctl(STDIN_FILENO, TIOCSCTTY, 0)))
@@ -100,7 +131,7 @@ static _Noreturn void finish(int wait_status)
 	_exit(status);
 }
 
-static _Noreturn void be_init(char **argv)
+static _Noreturn void be_init(void)
 {
 	sigset_t children;
 
@@ -109,7 +140,9 @@ static _Noreturn void be_init(char **argv)
 	prctl(PR_SET_NAME, "sbxd-init");
 	close(CONTROL + 1); /* Our own binary may have come this way. */
 	send(CONTROL, "", 1, MSG_NOSIGNAL);
-	take_streams_and_filter();
+
+	int description = take_streams_and_filter();
+
 	sigemptyset(&children);
 	sigaddset(&children, SIGCHLD);
 	signal(SIGCHLD, SIG_DFL);
@@ -125,7 +158,8 @@ static _Noreturn void be_init(char **argv)
 	if (command < 0)
 		die("start the command");
 	if (command == 0)
-		run(argv);
+		run(description);
+	close(description);
 	for (int i = 0; i < STREAMS; i++)
 		close(i);
 
@@ -156,8 +190,8 @@ __attribute__((constructor)) static void take_over(int argc, char **argv)
 {
 	char byte;
 
-	if (argc > 2 && !strcmp(argv[1], SBXD_ARG_INIT) && getpid() == 1)
-		be_init(argv + 2);
+	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_INIT) && getpid() == 1)
+		be_init();
 	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_HOLD))
 		_exit(read(STDIN_FILENO, &byte, 1) < 0);
 }

@@ -180,12 +180,13 @@ static long remember_step(__u32 index, struct segment *s)
 		return 1;
 
 	struct chunk *chunk = bpf_map_lookup_elem(&hellos_v1, &key);
-	__u64 n = min(CHUNK_SIZE - at, s->to - from);
+	__u64 last = min(CHUNK_SIZE - at, s->to - from) - 1;
 
-	asm volatile("" : "+r"(n)); /* Keeps the compiler from dropping the check that the verifier needs. */
-	if (!chunk || n < 1 || n > CHUNK_SIZE || bpf_skb_load_bytes(s->skb, s->origin + from, chunk->bytes + at, n))
+	/* The verifier of Linux 6.1 must see that the length is not zero, and the compiler must not drop the check. */
+	asm volatile("" : "+r"(last));
+	if (!chunk || last >= CHUNK_SIZE || bpf_skb_load_bytes(s->skb, s->origin + from, chunk->bytes + at, last + 1))
 		return 1;
-	f->kept = from + n;
+	f->kept = from + last + 1;
 	return 0;
 }
 

@@ -85,7 +85,10 @@ func New(binary string) (_ *Lab, err error) {
 }
 
 // Close ends what runs in the lab, and removes it.
-func (l *Lab) Close() error { return errors.Join(l.stopSbxd(), l.steps.Unwind()) }
+func (l *Lab) Close() error {
+	l.KillClients()
+	return errors.Join(l.StopService(), l.steps.Unwind())
+}
 
 // CAFile holds the certificate of the Origin's CA.
 func (l *Lab) CAFile() string { return filepath.Join(l.Dir, "ca.pem") }

@@ -113,6 +113,10 @@ func (o *Origin) serve(w http.ResponseWriter, r *http.Request) {
 	o.mu.Lock()
 	o.requests = append(o.requests, Request{r.Host, r.Method, r.RequestURI, r.Proto, r.RemoteAddr, r.Header.Clone()})
 	o.mu.Unlock()
+	if strings.Contains(r.URL.Path, "//") { // the mux would redirect
+		fmt.Fprintln(w, "hello from", r.Host)
+		return
+	}
 	o.ServeHTTP(w, r)
 }
 

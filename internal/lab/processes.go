@@ -29,8 +29,8 @@ func listenerAt(socket string) (pid int, err error) {
 // Service returns the process id of the lab's service.
 func (l *Lab) Service() (int, error) { return listenerAt(l.Paths.Socket) }
 
-// Supervisor returns the process id of the sandbox's supervisor.
-func (s *Sandbox) Supervisor() (int, error) { return listenerAt(s.lab.Paths.ControlSocket(s.ID)) }
+// Supervisor returns the process id of the supervisor of the sandbox id.
+func (l *Lab) Supervisor(id string) (int, error) { return listenerAt(l.Paths.ControlSocket(id)) }
 
 // Freeze stops the processes with SIGSTOP, and returns when every thread has stopped.
 func Freeze(pids ...int) (thaw func(), err error) {
@@ -87,11 +87,11 @@ func (l *Lab) StopService() error {
 	})
 }
 
-func (l *Lab) stopSbxd() error {
+// KillClients kills the commands that are still running, which ends their sandboxes.
+func (l *Lab) KillClients() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, client := range l.clients {
 		_ = client.Process.Kill() // most have ended
 	}
-	return l.StopService()
 }

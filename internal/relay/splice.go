@@ -23,7 +23,13 @@ func (s *session) startSplice(route Route) *splice {
 		reset(s.conn)
 		return nil
 	}
-	context.AfterFunc(s.ctx, func() { reset(server) })
+	context.AfterFunc(s.ctx, func() {
+		if s.uploaded.Load() {
+			server.Close() // a reset would discard what the kernel has yet to send
+		} else {
+			reset(server)
+		}
+	})
 	p := &splice{session: s, server: server, downloaded: make(chan struct{})}
 	go func() {
 		defer close(p.downloaded)

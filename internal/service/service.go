@@ -70,7 +70,7 @@ func Serve(ctx context.Context, paths install.Paths, onDemand bool) error {
 	for {
 		select {
 		case <-ctx.Done():
-			s.releaseIfIdle(true)
+			s.leave()
 			return nil
 		case <-s.idle.C:
 			if s.releaseIfIdle(onDemand) && onDemand {
@@ -156,11 +156,23 @@ func (s *service) releaseIfIdle(leaving bool) bool {
 		defer s.mu.Unlock()
 	}
 	if idle {
-		if err := firewall.ReleaseHost(s.paths.Run()); err != nil {
-			slog.Error("restore the host's network", "err", err)
-		}
+		s.release()
 	}
 	return idle
+}
+
+// leave does not wait for requests. With sandboxes still running, the host-wide state is left to the next service.
+func (s *service) leave() {
+	s.mu.Lock() // for good
+	if live, err := os.ReadDir(s.paths.Live()); err == nil && len(live) == 0 {
+		s.release()
+	}
+}
+
+func (s *service) release() {
+	if err := firewall.ReleaseHost(s.paths.Run()); err != nil {
+		slog.Error("restore the host's network", "err", err)
+	}
 }
 
 func (s *service) accept(listener *net.UnixListener) {

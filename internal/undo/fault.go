@@ -3,20 +3,22 @@
 package undo
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"syscall"
 )
 
-// injectedFault lets tests break any step. SBXD_FAULTS names a directory: every step adds its name to the file
-// "steps" there, and fails or dies if the file "fail" or "kill" holds its name.
+// injectedFault lets tests break any step. SBXD_FAULTS names a directory: every step adds its cgroup and its name
+// to the file "steps" there, and fails or dies if the file "fail" or "kill" holds its name.
 func injectedFault(step string) error {
 	dir := os.Getenv("SBXD_FAULTS")
 	if dir == "" {
 		return nil
 	}
 	if log, err := os.OpenFile(dir+"/steps", os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600); err == nil {
-		fmt.Fprintln(log, step)
+		cgroups, _ := os.ReadFile("/proc/self/cgroup")
+		fmt.Fprintln(log, string(cgroups[bytes.LastIndex(cgroups, []byte("0::")):len(cgroups)-1]), step)
 		log.Close()
 	}
 	if name, _ := os.ReadFile(dir + "/kill"); string(name) == step {

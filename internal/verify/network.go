@@ -115,7 +115,7 @@ func (c *checker) kernelLane() error {
 		frozen, done := c.lab.Origin.Gate("frozen"), c.lab.Origin.Gate("done")
 		done.Open()
 		service, err1 := c.lab.Service()
-		supervisor, err2 := s.Supervisor()
+		supervisor, err2 := c.lab.Supervisor(s.ID)
 		if err := errors.Join(err1, err2, frozen.Await()); err != nil {
 			return err
 		}
@@ -147,8 +147,8 @@ func (c *checker) withoutALock(what string, remove func(*lab.Sandbox) error) err
 	return c.with("--allow allowed.test", func(s *lab.Sandbox) error {
 		return c.with("", func(other *lab.Sandbox) error {
 			neighbour, err := other.Addr()
-			first, err1 := s.Supervisor()
-			second, err2 := other.Supervisor()
+			first, err1 := c.lab.Supervisor(s.ID)
+			second, err2 := c.lab.Supervisor(other.ID)
 			if err := errors.Join(err, err1, err2, answered(s.Lookup("allowed.test"), ""),
 				answered(other.Do(probe.Step{Op: probe.Listen, Target: ":7000"}), "")); err != nil {
 				return err

@@ -36,7 +36,7 @@ expect() {
 	if [ "$status" = "$want" ] && echo "$output" | grep -q "$text"; then
 		echo "ok    $(echo "$output" | head -n 1)"
 	else
-		echo "FAIL  sbxd run $*: wanted $want and '$text', got $status: $output"
+		echo "FAIL  sbxd run $*: wanted $want and '$text', got $status: $(echo "$output" | head -n 1)"
 		failed=yes
 	fi
 }
@@ -58,7 +58,7 @@ load overlay
 
 expect 0 '^67108864 50000 100000 11$' --memory 64m --cpus 0.5 --pids 10 sh -c 'cd /sys/fs/cgroup; echo $(cat memory.max cpu.max pids.max)'
 expect 137 'memory' --memory 16m tail /dev/zero
-sbxd verify || failed=yes
+NO_COLOR=1 sbxd verify || failed=yes
 
 [ -n "$failed" ] || echo 'all is well'
 poweroff -f

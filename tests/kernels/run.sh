@@ -50,7 +50,8 @@ initramfs() {
 for series in "$@"; do
 	kernel=$(unpack "$series")
 	initramfs "$kernel"
-	timeout 20m qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 2048 -nic none -nographic -no-reboot \
+	# One CPU: with several, the emulator can run code that the kernel has just patched out, and the guest crashes.
+	timeout 20m qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m 2048 -nic none -nographic -no-reboot \
 		-kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initramfs" -append 'console=ttyS0 quiet panic=-1' </dev/null |
 		tr -d '\r' | tee "$work/$series.log" | sed -n 's/.*\(== Linux\)/\1/; /^== Linux/,$p'
 	if ! grep -qx 'all is well' "$work/$series.log"; then

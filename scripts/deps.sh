@@ -1,0 +1,33 @@
+#!/bin/bash
+# Installs the Debian packages that a make target needs and that are missing. Elsewhere, it names them.
+# Usage: deps.sh test|kernels|generate
+set -euo pipefail
+
+# Each is PACKAGE:FILE. Clients must be under /usr, because a sandbox sees no home directory.
+declare -rA needs=(
+	[test]='git:/usr/bin/git curl:/usr/bin/curl wget:/usr/bin/wget python3:/usr/bin/python3
+		python3-requests:/usr/lib/python3/dist-packages/requests nodejs:/usr/bin/node npm:/usr/bin/npm
+		default-jdk-headless:/usr/bin/javac gh:/usr/bin/gh chromium:/usr/bin/chromium bind9-dnsutils:/usr/bin/dig
+		openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd musl-tools:/usr/bin/musl-gcc busybox-static:/bin/busybox
+		nftables:/usr/sbin/nft iproute2:/bin/ip ca-certificates:/etc/ssl/certs/ca-certificates.crt'
+	[kernels]='qemu-system-x86:/usr/bin/qemu-system-x86_64 busybox-static:/usr/share/doc/busybox-static
+		cpio:/bin/cpio kmod:/sbin/depmod xz-utils:/usr/bin/xz'
+	[generate]='clang-16:/usr/bin/clang-16 llvm-16:/usr/bin/llvm-strip-16 libbpf-dev:/usr/include/bpf/bpf_helpers.h'
+)
+
+declare -a missing=()
+for need in ${needs[$1]}; do
+	file=${need#*:}
+	[[ -e $file || -e /usr/local/bin/${file##*/} ]] || missing+=("${need%%:*}")
+done
+((${#missing[@]})) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+	echo "install your distribution's equivalents of these Debian packages: ${missing[*]}" >&2
+	exit 1
+fi
+declare -a as_root=(env DEBIAN_FRONTEND=noninteractive)
+((EUID == 0)) || as_root=(sudo "${as_root[@]}")
+echo "installing ${missing[*]}" >&2
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
