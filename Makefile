@@ -10,7 +10,7 @@ export BPF2GO_CC := clang-$(CLANG_VERSION)
 export BPF2GO_STRIP := llvm-strip-$(CLANG_VERSION)
 export BPF2GO_CFLAGS = -I/usr/include/$(shell gcc -print-multiarch)
 
-.PHONY: build demo deps test test-kernels fuzz generate lint clean
+.PHONY: build demo deps test test-agents test-kernels bench fuzz generate lint clean
 
 build:
 	go build -o build/sbxd ./cmd/sbxd
@@ -20,9 +20,17 @@ demo: build
 
 deps:
 	scripts/deps.sh test
+	scripts/unpack.sh squid-openssl
 
 test: deps
 	$(GO_TEST) $(RACE) -count=1 -timeout 20m ./...
+
+test-agents: deps
+	scripts/agents.sh
+	$(GO_TEST) -tags agents -count=1 -timeout 20m -run Agents ./tests
+
+bench: build
+	$(SUDO) bench/run.sh
 
 test-kernels: build
 	scripts/deps.sh kernels
@@ -38,7 +46,7 @@ generate:
 	go generate ./...
 
 lint: $(LINT)
-	go vet -tags faults ./...
+	go vet -tags faults,agents ./...
 	$(LINT) run
 	go mod tidy -diff
 

@@ -9,6 +9,7 @@ package bpf
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -64,7 +65,7 @@ func explainLoad(err error) error {
 		}
 	}
 	if verifier, ok := errors.AsType[*ebpf.VerifierError](err); ok {
-		return fmt.Errorf("the kernel refused a BPF program: %w\n%+v", err, verifier)
+		return fmt.Errorf("the kernel refused a BPF program: %w\n%s", err, strings.Join(verifier.Log, "\n"))
 	}
 	return fmt.Errorf("load the BPF programs: %w", err)
 }

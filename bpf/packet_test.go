@@ -2,6 +2,7 @@ package bpf
 
 import (
 	"encoding/binary"
+	"errors"
 	"io"
 	"net/netip"
 	"testing"
@@ -39,7 +40,7 @@ func drain(t require.TestingT, d *Datapath) (events []Event) {
 	require.NoError(t, d.StopEvents())
 	for {
 		e, err := d.NextEvent()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return events
 		}
 		require.NoError(t, err)

@@ -1,13 +1,11 @@
 package runtime
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"path/filepath"
-	"syscall"
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/cgroups/manager"
@@ -24,6 +22,7 @@ type Container struct {
 	cgroups   cgroups.Manager
 	init      *os.Process
 	control   *net.UnixConn // to init
+	terminals *os.File      // its /dev/pts
 	ended     chan struct{} // closed when init has been reaped
 }
 
@@ -56,18 +55,12 @@ func Create(spec Spec, root *Root) (_ *Container, err error) {
 }
 
 func (c *Container) startInit() error {
-	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	control, theirs, err := socketPair()
 	if err != nil {
 		return err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "control"), os.NewFile(uintptr(pair[1]), "control")
-	defer ours.Close()
 	defer theirs.Close()
-	conn, err := net.FileConn(ours)
-	if err != nil {
-		return err
-	}
-	c.control = conn.(*net.UnixConn)
+	c.control = control
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return err
@@ -103,7 +96,9 @@ func (c *Container) startInit() error {
 	if _, err := c.control.Read(make([]byte, 1)); err != nil {
 		return fmt.Errorf("the container's init did not start: %w", err)
 	}
-	return nil
+	// The path is safe to follow now, while nothing of the workload's has run.
+	c.terminals, err = os.OpenFile(fmt.Sprintf("/proc/%d/root/dev/pts", pid), unix.O_PATH|unix.O_DIRECTORY, 0)
+	return err
 }
 
 // privateSelf returns a copy of this binary if the sandbox's user may not run the original, and otherwise nil.
@@ -123,48 +118,9 @@ func privateSelf() (*os.File, error) {
 // CgroupPath returns the cgroup v2 directory of the container's processes.
 func (c *Container) CgroupPath() string { return c.cgroups.Path("") }
 
-// Start runs the command, and closes our copies of its ends of the streams.
-func (c *Container) Start(streams *Streams) error {
-	defer streams.closeInside()
-	filter, err := seccompFilter(c.spec.capabilities(), c.spec.NoSetID)
-	if err != nil {
-		return err
-	}
-	description, err := c.spec.describeCommand()
-	if err != nil {
-		return err
-	}
-	defer description.Close()
-	inside := streams.inside
-	rights := unix.UnixRights(int(inside[0].Fd()), int(inside[1].Fd()), int(inside[2].Fd()), int(description.Fd()))
-	if _, _, err := c.control.WriteMsgUnix(filter, rights, nil); err != nil {
-		return fmt.Errorf("start the command: %w", err)
-	}
-	return nil
-}
-
-// Signal sends sig to the command, or to its whole process group as a terminal does.
-func (c *Container) Signal(sig syscall.Signal, group bool) {
-	value := int32(sig)
-	if group {
-		value = -value
-	}
-	_ = binary.Write(c.control, binary.NativeEndian, value) // it fails only when the command has ended
-}
-
 // Kill ends every process of the container.
 func (c *Container) Kill() {
 	_ = c.init.Kill() // it fails only when they have ended
-}
-
-// Wait returns the command's exit status, 128+N for signal N, once no process of the workload is left.
-func (c *Container) Wait() int {
-	var status int32
-	if binary.Read(c.control, binary.NativeEndian, &status) != nil {
-		<-c.ended
-		return 128 + int(unix.SIGKILL)
-	}
-	return int(status)
 }
 
 // OutOfMemory reports whether the kernel killed a process for the memory limit.
@@ -182,5 +138,6 @@ func (c *Container) Destroy() error {
 	if c.control != nil {
 		c.control.Close()
 	}
+	c.terminals.Close()
 	return c.container.Destroy()
 }

@@ -82,6 +82,39 @@ func (r *Root) AddHostSystem(cacheDir string, hidden []string) error {
 	return nil
 }
 
+// HostSystemID changes when packages or programs are installed on the host, or removed.
+func HostSystemID() string {
+	var id strings.Builder
+	for _, path := range []string{
+		"/var/lib/dpkg/status", "/var/lib/rpm/rpmdb.sqlite", "/var/lib/rpm/Packages", "/usr/lib/sysimage/rpm", "/var/lib/pacman/local", "/lib/apk/db/installed",
+		"/usr/bin", "/usr/local/bin", "/usr/local", "/opt",
+	} {
+		if info, err := os.Stat(path); err == nil {
+			id.WriteString(path + info.ModTime().UTC().String())
+		}
+	}
+	return id.String()
+}
+
+// AddImage makes an image's layers the root. The first is on top.
+func (r *Root) AddImage(layers []string) error {
+	var trees []Tree
+	for _, dir := range layers {
+		trees = append(trees, Tree{dir})
+	}
+	if err := r.Layer("/", trees...); err != nil {
+		return err
+	}
+	if _, err := r.Stat("/tmp"); err == nil {
+		return nil
+	}
+	tmp, err := r.resolve("/tmp")
+	if err != nil {
+		return err
+	}
+	return errors.Join(mkdirAll(tmp, Owner{}.OnHost()), os.Chmod(tmp, fs.ModeSticky|0o777))
+}
+
 // bindSystem falls back to the host's ids, with which the sandbox can read the directory but not write in it.
 func (r *Root) bindSystem(dir string, ids *os.File) (Tree, error) {
 	f, err := os.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)

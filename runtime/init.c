@@ -3,8 +3,9 @@
  * so it needs nothing that a workload at its limit of processes or memory could deny it.
  *
  * It speaks to the supervisor over a packet socket, and sends one byte when it is ready. The first packet that it gets
- * holds the seccomp filter, the command's three streams, and a file that describes it; each later one holds a signal, negated for the whole
- * process group. Its last packet is the exit status.
+ * holds the seccomp filter, the command's three streams, and a file that describes it. A later one holds a signal, negated
+ * for the whole process group; or the files of another command, and a socket on which a child of ours tends that one
+ * likewise. The last packet on each socket is the exit status.
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -27,7 +28,9 @@
 #include "init.h"
 
 #define CONTROL 3
-#define STREAMS 3
+
+/* The descriptors that come with a command. */
+enum { STREAMS = 3, DESCRIPTION = STREAMS, OWN_SOCKET, MOST_FILES };
 
 #define EXIT_SBXD 125
 #define EXIT_CANNOT_RUN 126
@@ -38,38 +41,33 @@ static _Noreturn void die(const char *what)
 	int status = EXIT_SBXD;
 
 	dprintf(STDERR_FILENO, "sbxd: %s: %s\n", what, strerror(errno));
-	if (getpid() == 1)
-		send(CONTROL, &status, sizeof(status), MSG_NOSIGNAL);
+	send(CONTROL, &status, sizeof(status), MSG_NOSIGNAL);
 	_exit(status);
 }
 
-/* Returns the file that describes the command. */
-static int take_streams_and_filter(void)
+/* Returns the size of the packet. Files that did not come with it are -1. */
+static ssize_t receive(void *packet, size_t room, int files[MOST_FILES])
 {
-	static struct sock_filter filter[BPF_MAXINSNS];
-	int streams[STREAMS + 1];
 	union {
 		struct cmsghdr header;
-		char room[CMSG_SPACE(sizeof(streams))];
+		char room[CMSG_SPACE(MOST_FILES * sizeof(int))];
 	} rights = {};
-	struct iovec data = { filter, sizeof(filter) };
+	struct iovec data = { packet, room };
 	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof(rights) };
 	ssize_t size = recvmsg(CONTROL, &message, MSG_CMSG_CLOEXEC);
 
-	if (size <= 0 || rights.header.cmsg_len != CMSG_LEN(sizeof(streams)))
-		_exit(EXIT_SBXD); /* The set-up was given up. */
-	memcpy(streams, CMSG_DATA(&rights.header), sizeof(streams));
+	for (size_t i = 0; i < MOST_FILES; i++)
+		files[i] = CMSG_LEN((i + 1) * sizeof(int)) <= rights.header.cmsg_len ? ((int *)CMSG_DATA(&rights.header))[i] : -1;
+	return size;
+}
+
+static void take_streams(int files[MOST_FILES])
+{
 	for (int i = 0; i < STREAMS; i++) {
-		if (dup2(streams[i], i) < 0)
+		if (dup2(files[i], i) < 0)
 			die("take the command's streams");
-		close(streams[i]);
+		close(files[i]);
 	}
-
-	struct sock_fprog program = { size / sizeof(filter[0]), filter };
-
-	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program))
-		die("load the seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
-	return streams[STREAMS];
 }
 
 /* Reads a list of strings, written as a line with its length, and then each with its NUL. */
@@ -97,6 +95,7 @@ static _Noreturn void run(int description)
 		die("read the command");
 
 	char *dir = read_list(&text)[0];
+	char *advice = read_list(&text)[0];
 	char **argv = read_list(&text);
 
 	environ = read_list(&text);
@@ -114,8 +113,9 @@ static _Noreturn void run(int description)
 
 	int error = errno;
 
-	dprintf(STDERR_FILENO, "sbxd: %s: %s\n", argv[0],
-		error == ENOENT && !strchr(argv[0], '/') ? "command not found in the sandbox" : strerror(error));
+	dprintf(STDERR_FILENO, "sbxd: %s: %s%s\n", argv[0],
+		error == ENOENT && !strchr(argv[0], '/') ? "command not found in the sandbox" : strerror(error),
+		error == ENOENT ? advice : "");
 	_exit(error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
@@ -124,24 +124,40 @@ static _Noreturn void finish(int wait_status)
 {
 	int status = WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 
-	kill(-1, SIGKILL);
-	while (waitpid(-1, NULL, __WALL) > 0)
-		;
+	if (getpid() == 1) {
+		kill(-1, SIGKILL);
+		while (waitpid(-1, NULL, __WALL) > 0)
+			;
+	}
 	send(CONTROL, &status, sizeof(status), MSG_NOSIGNAL);
 	_exit(status);
 }
 
-static _Noreturn void be_init(void)
+static _Noreturn void tend(int description);
+
+/* As our descendant, a further command has our namespaces, cgroup and seccomp filter. */
+static void start_another(int files[MOST_FILES], int our_signals)
+{
+	pid_t tender = files[OWN_SOCKET] < 0 ? -1 : fork();
+
+	if (tender == 0) {
+		close(our_signals);
+		dup2(files[OWN_SOCKET], CONTROL);
+		close(files[OWN_SOCKET]);
+		take_streams(files);
+		tend(files[DESCRIPTION]);
+	}
+	if (tender < 0) {
+		dprintf(files[STDERR_FILENO], "sbxd: start the command: %s\n", strerror(errno));
+		send(files[OWN_SOCKET], &(int){ EXIT_SBXD }, sizeof(int), MSG_NOSIGNAL);
+	}
+	for (int i = 0; i < MOST_FILES; i++)
+		close(files[i]);
+}
+
+static _Noreturn void tend(int description)
 {
 	sigset_t children;
-
-	/* The workload has our uid. This keeps it from tracing us, and from our descriptors and binary. */
-	prctl(PR_SET_DUMPABLE, 0);
-	prctl(PR_SET_NAME, "sbxd-init");
-	close(CONTROL + 1); /* Our own binary may have come this way. */
-	send(CONTROL, "", 1, MSG_NOSIGNAL);
-
-	int description = take_streams_and_filter();
 
 	sigemptyset(&children);
 	sigaddset(&children, SIGCHLD);
@@ -161,19 +177,24 @@ static _Noreturn void be_init(void)
 		run(description);
 	close(description);
 	for (int i = 0; i < STREAMS; i++)
-		close(i);
+		dup2(events[1].fd, i); /* Closes the stream, and keeps its number from files that come later. */
 
 	for (;;) {
 		struct signalfd_siginfo info;
-		int value;
+		int value, files[MOST_FILES];
 		pid_t ended;
 
-		if (poll(events, 2, -1) < 0)
-			continue;
+		if (poll(events, 2, -1) < 0) {
+			if (errno == EINTR)
+				continue;
+			break; /* The workload has lowered our limits. */
+		}
 		if (events[0].revents) {
-			if (recv(CONTROL, &value, sizeof(value), 0) != sizeof(value))
-				_exit(EXIT_SBXD); /* The supervisor is gone, and the kernel ends the sandbox with us. */
-			if (value > 0)
+			if (receive(&value, sizeof(value), files) != sizeof(value))
+				break; /* The supervisor is gone. */
+			if (value == 0)
+				start_another(files, events[1].fd);
+			else if (value > 0)
 				kill(command, value);
 			else if (kill(-command, -value)) /* It has no group yet. */
 				kill(command, -value);
@@ -183,6 +204,30 @@ static _Noreturn void be_init(void)
 				if (ended == command)
 					finish(value);
 	}
+	kill(command, SIGKILL);
+	kill(-command, SIGKILL);
+	_exit(EXIT_SBXD); /* With PID 1, the kernel ends the sandbox. */
+}
+
+static _Noreturn void be_init(void)
+{
+	static struct sock_filter filter[BPF_MAXINSNS];
+	int files[MOST_FILES];
+
+	/* The workload has our uid. This keeps it from tracing us, and from our descriptors and binary. */
+	prctl(PR_SET_DUMPABLE, 0);
+	prctl(PR_SET_NAME, "sbxd-init");
+	close(CONTROL + 1); /* Our own binary may have come this way. */
+	send(CONTROL, "", 1, MSG_NOSIGNAL);
+
+	ssize_t size = receive(filter, sizeof(filter), files);
+
+	if (size <= 0 || files[DESCRIPTION] < 0)
+		_exit(EXIT_SBXD); /* The set-up was given up. */
+	take_streams(files);
+	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ size / sizeof(filter[0]), filter }))
+		die("load the seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
+	tend(files[DESCRIPTION]);
 }
 
 /* glibc passes the arguments to constructors. */

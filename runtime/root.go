@@ -26,8 +26,9 @@ var ErrNoIDMap = errors.New("its filesystem does not support idmapped mounts")
 // Root is a sandbox's filesystem while it is assembled. It lives in the calling process's mount namespace,
 // which must be that process's alone, and ends with it.
 type Root struct {
-	scratch string // on disk, for what the sandbox writes
-	dir     string // the sandbox's "/"
+	scratch string   // on disk, for what the sandbox writes
+	dir     string   // the sandbox's "/"
+	saved   []string // what earlier roots left, the latest first
 	names   int
 	shares  []specs.Mount
 	masked  []string
@@ -37,18 +38,22 @@ type Root struct {
 // Tree is a directory that has been mounted on the stage.
 type Tree struct{ path string }
 
+// TreeAt returns a directory of sbxd's own as a tree, to be a layer of an overlay.
+func TreeAt(dir string) Tree { return Tree{dir} }
+
 // Path returns where this process finds the tree.
 func (t Tree) Path() string { return t.path }
 
 // NewRoot starts an empty root that keeps what is written to it in the directory scratch.
-func NewRoot(scratch string) (*Root, error) {
+// Over its layers lie the saved directories, which SaveTo filled; the first is on top.
+func NewRoot(scratch string, saved []string) (*Root, error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return nil, fmt.Errorf("keep the sandbox's mounts from the host: %w", err)
 	}
 	if err := unix.Mount("tmpfs", stage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0711"); err != nil {
 		return nil, fmt.Errorf("mount a tmpfs on %s (the kernel needs CONFIG_BPF_SYSCALL and CONFIG_TMPFS): %w", stage, err)
 	}
-	return &Root{scratch: scratch}, nil
+	return &Root{scratch: scratch, saved: saved}, nil
 }
 
 func (r *Root) newName() string {
@@ -68,6 +73,22 @@ func (r *Root) Bind(dir string) (Tree, error) {
 	if err != nil {
 		return Tree{}, err
 	}
+	defer f.Close()
+	return r.bind(f, nil)
+}
+
+// BindBelow is Bind for a path in a tree that others may be changing. It follows no symlink.
+func (r *Root) BindBelow(t Tree, path string) (Tree, error) {
+	dir, err := os.OpenFile(t.path, unix.O_PATH, 0)
+	if err != nil {
+		return Tree{}, err
+	}
+	defer dir.Close()
+	fd, err := unix.Openat2(int(dir.Fd()), path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS})
+	if err != nil {
+		return Tree{}, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	f := os.NewFile(uintptr(fd), path)
 	defer f.Close()
 	return r.bind(f, nil)
 }
@@ -112,10 +133,9 @@ func (r *Root) bind(f, ids *os.File) (Tree, error) {
 
 // Upper is the writable layer of an overlay.
 type Upper struct {
-	Dir      string // gets the directories "upper" and "work"
-	Owner    Owner  // of the overlay's top directory
-	Mode     fs.FileMode
-	Volatile bool // nothing in it is worth an fsync
+	Dir   string // gets the directories "upper" and "work"
+	Owner Owner  // of the overlay's top directory
+	Mode  fs.FileMode
 }
 
 // Overlay mounts a copy-on-write view of the lower trees, of which the first is on top.
@@ -136,15 +156,17 @@ func overlay(target string, upper Upper, lower []Tree) error {
 	}
 	escape := strings.NewReplacer(`\`, `\\`, ",", `\,`, ":", `\:`).Replace
 	paths := make([]string, len(lower))
-	for i, t := range lower {
-		paths[i] = escape(t.path)
+	for i, t := range lower { // by descriptor, or an image's many layers would not fit in the options
+		dir, err := os.OpenFile(t.path, unix.O_PATH|unix.O_DIRECTORY, 0)
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		paths[i] = "/proc/self/fd/" + strconv.Itoa(int(dir.Fd()))
 	}
-	// Without redirect_dir, rename(2) of a directory fails with EXDEV.
-	options := fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work,redirect_dir=on,index=off,metacopy=off",
+	// Without redirect_dir, rename(2) of a directory fails with EXDEV. Without volatile, unmounting syncs the whole disk.
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s/upper,workdir=%[2]s/work,redirect_dir=on,index=off,metacopy=off,volatile",
 		strings.Join(paths, ":"), escape(upper.Dir))
-	if upper.Volatile {
-		options += ",volatile"
-	}
 	switch err := unix.Mount("overlay", target, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options); {
 	case errors.Is(err, unix.ENODEV):
 		return errors.New("this kernel lacks overlayfs (module overlay, CONFIG_OVERLAY_FS); install or load it")
@@ -157,7 +179,12 @@ func overlay(target string, upper Upper, lower []Tree) error {
 
 // Layer makes a copy-on-write view of the lower trees the sandbox's directory at path. The first must be for "/".
 func (r *Root) Layer(path string, lower ...Tree) (err error) {
-	upper := Upper{Dir: filepath.Join(r.scratch, r.newName()), Mode: 0o755, Volatile: true}
+	upper := Upper{Dir: filepath.Join(r.scratch, layerName(path)), Mode: 0o755}
+	for _, dir := range slices.Backward(r.saved) {
+		if _, err := os.Stat(filepath.Join(dir, layerName(path))); err == nil {
+			lower = slices.Insert(lower, 0, Tree{filepath.Join(dir, layerName(path))})
+		}
+	}
 	if path == "/" {
 		t, err := r.Overlay(upper, lower...)
 		r.dir = t.path
@@ -185,6 +212,10 @@ func (r *Root) Share(t Tree, path string, writable bool) error {
 		}
 	}
 	r.shares = append(r.shares, specs.Mount{Source: t.path, Destination: path, Type: "bind", Options: []string{"bind"}})
+	// One that lies within another must be mounted after it.
+	slices.SortStableFunc(r.shares, func(a, b specs.Mount) int {
+		return strings.Count(a.Destination, "/") - strings.Count(b.Destination, "/")
+	})
 	return nil
 }
 
@@ -250,6 +281,17 @@ func (r *Root) MkdirAll(path string, owner Owner) error {
 	return mkdirAll(resolved, owner.OnHost())
 }
 
+// OpenWayTo lets any user pass through the directories above path. An image's /root, for one, is closed.
+func (r *Root) OpenWayTo(path string) error {
+	dir, err := r.resolve(filepath.Dir(path))
+	for ; err == nil && len(dir) > len(r.dir); dir = filepath.Dir(dir) {
+		if info, absent := os.Lstat(dir); absent == nil && info.IsDir() && info.Mode()&0o001 == 0 {
+			err = os.Chmod(dir, info.Mode()|0o011)
+		}
+	}
+	return err
+}
+
 func mkdirAll(dir string, owner Owner) error {
 	if _, err := os.Lstat(dir); !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -298,6 +340,18 @@ func (r *Root) mountSysfs(network *os.File) error {
 		result <- os.NewSyscallError("mount sysfs", err)
 	}()
 	return <-result
+}
+
+// SaveTo moves what the sandbox wrote into dir, for NewRoot. The root must be closed.
+func (r *Root) SaveTo(dir string) error {
+	layers, err := filepath.Glob(filepath.Join(r.scratch, layerName("/")+"*"))
+	for _, transient := range []string{"tmp", "run"} {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(r.scratch, layerName("/"), "upper", transient)))
+	}
+	for _, layer := range layers {
+		err = errors.Join(err, os.Rename(filepath.Join(layer, "upper"), filepath.Join(dir, filepath.Base(layer))))
+	}
+	return err
 }
 
 // Close unmounts everything.

@@ -3,7 +3,6 @@ package runtime
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path"
 	"slices"
 
@@ -11,7 +10,6 @@ import (
 	"github.com/opencontainers/runc/libcontainer/configs"
 	"github.com/opencontainers/runc/libcontainer/specconv"
 	"github.com/opencontainers/runtime-spec/specs-go"
-	"golang.org/x/sys/unix"
 )
 
 // Spec describes a container.
@@ -20,9 +18,6 @@ type Spec struct {
 	Cgroup   Cgroup
 	Network  *os.File // a network namespace, in which the container gets no capability
 	User     Owner
-	Args     []string
-	Env      []string // not nil; of two with one name, the later counts
-	Dir      string
 	Limits   Limits
 	// NoSetID keeps the workload from making setuid, setgid and file-capability programs.
 	// It must be set when the workload can write to a directory of the host.
@@ -34,27 +29,6 @@ type Limits struct {
 	Memory int64 // bytes, with no swap beyond them
 	CPUs   float64
 	PIDs   int64
-}
-
-// describeCommand returns a file with the directory, the arguments and the variables, as init.c reads them.
-func (s *Spec) describeCommand() (*os.File, error) {
-	var text []byte
-	for _, list := range [][]string{{s.Dir}, s.Args, (&exec.Cmd{Env: s.Env}).Environ()} {
-		text = fmt.Appendln(text, len(list))
-		for _, item := range list {
-			text = append(append(text, item...), 0)
-		}
-	}
-	fd, err := unix.MemfdCreate("command", unix.MFD_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("memfd_create", err)
-	}
-	f := os.NewFile(uintptr(fd), "command")
-	if _, err := f.Write(text); err != nil {
-		f.Close()
-		return nil, err
-	}
-	return f, nil
 }
 
 // capabilities are what root in the sandbox may use: enough to install packages.

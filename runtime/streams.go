@@ -21,11 +21,11 @@ type Streams struct {
 	inside                     [3]*os.File
 }
 
-// NewStreams makes the streams for Start. terminal is nil for pipes.
+// NewStreams makes the streams for Start or Exec. terminal is nil for pipes.
 func (c *Container) NewStreams(terminal *Terminal) (s *Streams, err error) {
 	s = &Streams{}
 	if terminal != nil {
-		err = s.openPTY(c.init.Pid, *terminal)
+		err = s.openPTY(c.terminals, *terminal)
 	} else if s.inside[0], s.Stdin, err = os.Pipe(); err == nil {
 		s.Stdout, s.inside[1], err = os.Pipe()
 	}
@@ -40,16 +40,14 @@ func (c *Container) NewStreams(terminal *Terminal) (s *Streams, err error) {
 	}
 	if err != nil {
 		s.Close()
-		s.closeInside()
 		return nil, fmt.Errorf("make the command's streams: %w", err)
 	}
 	return s, nil
 }
 
-// openPTY takes the pty from the container's own devpts, so that it has a name there. The path is safe to follow
-// because nothing of the workload's has run yet.
-func (s *Streams) openPTY(initPID int, terminal Terminal) (err error) {
-	if s.PTY, err = os.OpenFile(fmt.Sprintf("/proc/%d/root/dev/pts/ptmx", initPID), os.O_RDWR|unix.O_NOCTTY, 0); err != nil {
+// openPTY takes the pty from the container's own devpts, so that it has a name there.
+func (s *Streams) openPTY(terminals *os.File, terminal Terminal) (err error) {
+	if s.PTY, err = os.OpenFile(fmt.Sprintf("/proc/self/fd/%d/ptmx", terminals.Fd()), os.O_RDWR|unix.O_NOCTTY, 0); err != nil {
 		return err
 	}
 	master := int(s.PTY.Fd())
@@ -74,8 +72,8 @@ func (s *Streams) openPTY(initPID int, terminal Terminal) (err error) {
 	return unix.IoctlSetTermios(int(fd), unix.TCSETS, modes)
 }
 
-// Close closes the outer ends.
-func (s *Streams) Close() { closeAll(s.PTY, s.Stdin, s.Stdout, s.Stderr) }
+// Close closes all ends that are still open.
+func (s *Streams) Close() { closeAll(s.PTY, s.Stdin, s.Stdout, s.Stderr); s.closeInside() }
 
 func (s *Streams) closeInside() { closeAll(s.inside[:]...) }
 

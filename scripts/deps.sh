@@ -9,6 +9,7 @@ declare -rA needs=(
 		python3-requests:/usr/lib/python3/dist-packages/requests nodejs:/usr/bin/node npm:/usr/bin/npm
 		default-jdk-headless:/usr/bin/javac gh:/usr/bin/gh chromium:/usr/bin/chromium bind9-dnsutils:/usr/bin/dig
 		openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd musl-tools:/usr/bin/musl-gcc busybox-static:/bin/busybox
+		buildah:/usr/bin/buildah runc:/usr/sbin/runc bpftool:/usr/sbin/bpftool tmux:/usr/bin/tmux
 		nftables:/usr/sbin/nft iproute2:/bin/ip ca-certificates:/etc/ssl/certs/ca-certificates.crt'
 	[kernels]='qemu-system-x86:/usr/bin/qemu-system-x86_64 busybox-static:/usr/share/doc/busybox-static
 		cpio:/bin/cpio kmod:/sbin/depmod xz-utils:/usr/bin/xz'

@@ -18,8 +18,8 @@ import (
 
 const realKey = "real-9f8e7d6c5b4a39281706f5e4d3c2b1a0"
 
-func basic(user, password string) string {
-	return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+password))
+func basic(user string) string {
+	return "Basic " + base64.StdEncoding.EncodeToString([]byte(user+":"+realKey))
 }
 
 // newKeyWorld has the real key in the caller's variable TOKEN.
@@ -78,9 +78,9 @@ const commit = `git -c user.name=A -c user.email=a@example.com commit -q`
 
 func TestGitPushWithEitherFormOfBasic(t *testing.T) {
 	w := newKeyWorld(t)
-	hub := w.serveGit("hub.test", basic("x-access-token", realKey), "acme/api.git", "acme/other.git")
-	w.serveGit("azure.test", basic("", realKey), "repo")
-	w.serveGit("url.test", basic("me", realKey), "repo")
+	hub := w.serveGit("hub.test", basic("x-access-token"), "acme/api.git", "acme/other.git")
+	w.serveGit("azure.test", basic(""), "repo")
+	w.serveGit("url.test", basic("me"), "repo")
 	flags := w.injecting(`{"on": "https://hub.test/acme/api.git/**", "basic": "x-access-token"}, {"on": "azure.test", "basic": ""}, {"on": "url.test"},
 		{"on": "GET https://hub.test/acme/other.git/**", "basic": "x-access-token"}`) + "--workspace none"
 	push := `git clone -q %s r; cd r; head -c %d /dev/urandom >blob; git add blob; ` + commit + ` -m second; git -c core.compression=0 push -q %s`

@@ -92,7 +92,7 @@ func TestEchoedKeysAreMasked(t *testing.T) {
 		require.Len(t, regexp.MustCompile(`<.{3}\*+ Basic .{3}\*+=*>`).FindAllString(out, -1), 4, out)
 		require.Len(t, regexp.MustCompile(`(?i)X-Late: \*+ Basic \*+`).FindAllString(out, -1), 4, out)
 		require.NotContains(t, strings.ToLower(out), realKey[5:15])
-		require.NotContains(t, out, basic("me", realKey)[10:20])
+		require.NotContains(t, out, basic("me")[10:20])
 	}
 	require.Contains(t, w.ok(w.withKey(), "curl -sS https://api.test/echo/compress"), "a key could not be masked")
 }

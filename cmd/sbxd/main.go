@@ -44,8 +44,11 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(runCommand(), allowCommand(), denyCommand(), secretCommand(), policyCommand(), verifyCommand(), probeCommand(),
-		serveCommand(), superviseCommand(), versionCommand())
+	root.AddCommand(runCommand(), execCommand(), listCommand(), logsCommand(), stopCommand(), removeCommand(), pruneCommand(),
+		allowCommand(), denyCommand(), connsCommand(), auditCommand(), topCommand(), diffCommand(), applyCommand(),
+		secretCommand(), kitCommand(), volumeCommand(), policyCommand(), verifyCommand(), doctorCommand(), serveCommand(), versionCommand(),
+		probeCommand(), superviseCommand(), imageCommand())
+	addPackagingCommands(root)
 	return root
 }
 
@@ -87,4 +90,38 @@ func ask(request api.Request) (api.Event, error) {
 		return event, err
 	}
 	return event, conn.Close()
+}
+
+// askEach sends a request for each name, whether or not an earlier one failed.
+func askEach(names []string, request func(name string) api.Request) (err error) {
+	for _, name := range names {
+		_, failure := ask(request(name))
+		err = errors.Join(err, failure)
+	}
+	return err
+}
+
+// stream sends a request, and passes on each event until the last.
+func stream(request api.Request, use func(*api.Conn, api.Event) error) error {
+	who, err := caller.Current()
+	if err != nil {
+		return err
+	}
+	conn, event, err := call(who, request)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	for event.Exit == nil {
+		if event.Error != "" {
+			return errors.New(event.Error)
+		}
+		if err := use(conn, event); err != nil {
+			return err
+		}
+		if event, err = api.Receive[api.Event](conn); err != nil {
+			return fmt.Errorf("lost the service: %w", err)
+		}
+	}
+	return nil
 }

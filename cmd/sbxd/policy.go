@@ -1,13 +1,17 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
 	"sbxd/internal/audit"
 	"sbxd/internal/caller"
+	"sbxd/internal/config"
+	"sbxd/internal/install"
 )
 
 func policyCommand() *cobra.Command {
@@ -33,7 +37,20 @@ func checkPolicy(cmd *cobra.Command, flags *policyFlags, urls []string) error {
 	if err != nil {
 		return err
 	}
-	p, err := file.Policy(flags.inspect)
+	paths, err := install.FromEnv()
+	if err != nil {
+		return err
+	}
+	admin, err := config.Load(paths)
+	if errors.Is(err, fs.ErrPermission) {
+		fmt.Fprintf(cmd.ErrOrStderr(), "sbxd: you may not read %s, so the administrator's rules are left out here\n", config.Path(paths))
+	} else if err != nil {
+		return err
+	}
+	if len(file.AllowFrom) > 0 && len(urls) > 0 {
+		fmt.Fprintln(cmd.ErrOrStderr(), `sbxd: a run also allows the hosts that "allowFrom" names, which are left out here`)
+	}
+	p, err := file.Policy(flags.inspect, admin.Bounds)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"github.com/spf13/pflag"
 
@@ -16,9 +17,9 @@ import (
 
 // policyFlags are the flags that `run` and `policy check` share.
 type policyFlags struct {
-	allow, deny, allowFiles, policies, secrets, useSecrets []string
-	dir                                                    string
-	inspect                                                bool
+	allow, deny, allowFiles, policies, kits, secrets, useSecrets []string
+	dir                                                          string
+	inspect                                                      bool
 }
 
 func (p *policyFlags) register(flags *pflag.FlagSet) {
@@ -26,6 +27,7 @@ func (p *policyFlags) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&p.deny, "deny", nil, "deny a `RULE`, whatever else allows it")
 	flags.StringArrayVar(&p.allowFiles, "allow-file", nil, "allow each rule in a `FILE`, one a line")
 	flags.StringArrayVar(&p.policies, "policy", nil, "add a policy `FILE`")
+	flags.StringArrayVar(&p.kits, "kit", nil, "add a `KIT`: one that is built in (see sbxd kit ls), or a file or folder")
 	flags.StringArrayVar(&p.secrets, "secret", nil, "with `ENV@HOST[,HOST]`, allow the hosts and set ENV to a placeholder that becomes your key on the way to them")
 	flags.StringArrayVar(&p.useSecrets, "use-secret", nil, "let a file in the project, or a kit that is not built in, use your key `NAME`")
 	flags.BoolVar(&p.inspect, "inspect", false, "open all TLS in the relay, and check every request")
@@ -38,7 +40,7 @@ func (p *policyFlags) load(who caller.Caller) (*policy.Loader, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &policy.Loader{}
+	l := &policy.Loader{Home: who.Home}
 	err = who.Do(func() error {
 		if own := ownPolicy(who); own != "" {
 			if err := l.LoadPolicy(own); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -46,7 +48,8 @@ func (p *policyFlags) load(who caller.Caller) (*policy.Loader, error) {
 			}
 		}
 		l.Project = project
-		return errors.Join(forEach(p.policies, l.LoadPolicy), forEach(p.allowFiles, l.LoadList))
+		return errors.Join(forEach(p.kits, func(kit string) error { _, err := l.LoadKit(kit); return err }),
+			forEach(p.policies, l.LoadPolicy), forEach(p.allowFiles, l.LoadList))
 	})
 	if err != nil {
 		return nil, err
@@ -72,11 +75,23 @@ func (p *policyFlags) project(who caller.Caller) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("cannot find the project; choose one with --dir: %w", err)
 	}
-	home, _ := filepath.EvalSymlinks(who.Home) // a home that does not exist is not the project
-	if p.dir == "" && (slices.Contains([]string{"/", "/root", "/home", home}, dir) || filepath.Dir(dir) == "/home" && filepath.Dir(home) == "/home") {
+	if p.dir == "" && (slices.Contains([]string{"/", "/root", "/home"}, dir) || filepath.Dir(dir) == "/home" || isHome(dir, who)) {
 		return "", nil
 	}
 	return dir, nil
+}
+
+// isHome reports whether dir is the home of the caller, or of its owner.
+func isHome(dir string, who caller.Caller) bool {
+	homes := []string{who.Home}
+	var st syscall.Stat_t
+	if syscall.Stat(dir, &st) == nil && int(st.Uid) != who.UID {
+		homes = append(homes, caller.LookUp(int(st.Uid)).Home)
+	}
+	return slices.ContainsFunc(homes, func(home string) bool {
+		resolved, _ := filepath.EvalSymlinks(home) // a home that does not exist is not the project
+		return resolved == dir
+	})
 }
 
 // ownPolicy returns where the caller's own policy would be, or "".

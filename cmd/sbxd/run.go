@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
+	"net/netip"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -16,17 +17,20 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/attach"
 	"sbxd/internal/caller"
+	"sbxd/internal/install"
 	"sbxd/internal/policy"
 )
 
 type runFlags struct {
 	policyFlags
-	env                                          []string
-	name, user, workspace, onDeny, memory, audit string
-	cpus                                         float64
-	pids                                         int64
-	timeout                                      time.Duration
-	quiet, noTTY                                 bool
+	shareFlags
+	image                                           imageFlags
+	env, ports                                      []string
+	name, user, onDeny, memory, audit, patch, learn string
+	cpus                                            float64
+	pids                                            int64
+	timeout                                         time.Duration
+	quiet, noTTY, detach, keep                      bool
 }
 
 func runCommand() *cobra.Command {
@@ -42,9 +46,13 @@ func runCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	flags.SortFlags = false
-	f.register(flags)
-	flags.StringVar(&f.onDeny, "on-deny", string(api.Explain), "`HOW` a refusal looks from inside: explain (a 403 that says why) or refuse")
-	flags.StringVar(&f.workspace, "workspace", "", "`HOW` the project is shared: cow, rw, ro or none (default: cow; in / or a home directory, none)")
+	f.policyFlags.register(flags)
+	flags.StringVar(&f.onDeny, "on-deny", string(api.Explain), "`HOW` a refusal looks from inside: explain (a 403 that says why), refuse, or ask (wait a minute for you to allow it)")
+	flags.StringVar(&f.learn, "learn", "", "allow every public name, and write those used to a policy `FILE`")
+	f.shareFlags.register(flags)
+	flags.StringVar(&f.patch, "patch", "", "write the patch to `FILE` (default: sandbox-diff-NAME-TIMESTAMP.patch in the project)")
+	f.image.register(flags)
+	flags.StringArrayVarP(&f.ports, "publish", "p", nil, "publish a port, `[ADDR:]HOSTPORT:PORT`, on 127.0.0.1 by default")
 	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, `KEY[=VALUE]`; with no value, pass yours")
 	flags.StringVar(&f.user, "user", "", "with `root`, run as the sandbox's root")
 	flags.StringVar(&f.memory, "memory", "", "limit memory to a `SIZE`, such as 2g")
@@ -52,6 +60,8 @@ func runCommand() *cobra.Command {
 	flags.Int64Var(&f.pids, "pids", 4096, "limit processes and threads to `N`; 0 for no limit")
 	flags.DurationVar(&f.timeout, "timeout", 0, "stop the command after a `TIME`, such as 30m")
 	flags.StringVar(&f.name, "name", "", "the sandbox's `NAME` (default: a made-up one)")
+	flags.BoolVarP(&f.detach, "detach", "d", false, "print the name, and leave it running; it stays until sbxd rm")
+	flags.BoolVar(&f.keep, "keep", false, "keep the workspace until sbxd rm")
 	flags.StringVar(&f.audit, "audit", "", "append the audit records to a `FILE`")
 	flags.BoolVarP(&f.quiet, "quiet", "q", false, "print no notices")
 	flags.BoolVar(&f.noTTY, "no-tty", false, "never give the command a terminal")
@@ -63,114 +73,123 @@ func (f *runFlags) run(args []string) error {
 	if err != nil {
 		return err
 	}
-	run, err := f.request(who, args)
+	run, project, err := f.request(who, args)
 	if err != nil {
 		return err
 	}
-	session := attach.Session{Quiet: f.quiet}
-	if f.audit != "" {
-		err := who.Do(func() (err error) {
-			session.Audit, err = os.OpenFile(f.audit, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-			return err
-		})
-		if err != nil {
-			return fmt.Errorf("--audit: %w", err)
+	results, err := f.openResults(who, project, run)
+	if err != nil {
+		return err
+	}
+	defer results.close()
+	session := attach.Session{Quiet: f.quiet, Record: results.record, Changes: results.saveChanges}
+	status, err := follow(who, api.Request{Run: run}, &session)
+	if session.Started != nil {
+		err = errors.Join(err, results.finish())
+		if paths, _ := install.FromEnv(); f.detach {
+			fmt.Println(session.Started.Name)
+		} else {
+			api.Wake(paths)
 		}
-		defer session.Audit.Close()
 	}
-	conn, first, err := call(who, api.Request{Run: run})
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	status, err := session.Follow(conn, first)
-	if err != nil {
-		return err
-	}
-	return exitStatus(status)
+	return cmp.Or(err, error(exitStatus(status)))
 }
 
-func (f *runFlags) request(who caller.Caller, args []string) (*api.Run, error) {
+// follow sends a request that runs a command, and returns its exit status.
+func follow(who caller.Caller, request api.Request, session *attach.Session) (int, error) {
+	conn, first, err := call(who, request)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	return session.Follow(conn, first)
+}
+
+// request also returns the project's real path, which is empty if there is none.
+func (f *runFlags) request(who caller.Caller, args []string) (*api.Run, string, error) {
 	loaded, err := f.load(who)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
-	if err := loaded.CheckConsent(f.useSecrets); err != nil {
-		return nil, err
-	}
-	file := &loaded.File
 	if len(args) == 0 {
-		args = file.Command
+		args = loaded.Command
 	}
 	run := &api.Run{
-		Name: f.name, Args: api.Convert[api.Bytes](args), Path: api.Bytes(os.Getenv("PATH")), Root: f.user != "",
-		Allow: policy.Texts(file.Allow), Deny: policy.Texts(file.Deny), OnDeny: api.OnDeny(f.onDeny), Records: f.audit != "",
-		Inspect: f.inspect, Credentials: file.Credentials, Secrets: file.Secrets, HostEnv: hostEnv(file), Dir: api.Bytes(loaded.Project),
+		Name: f.name, Args: api.Convert[api.Bytes](args), Path: api.Bytes(os.Getenv("PATH")), Root: f.user != "", Detach: f.detach, Keep: f.keep,
+		Allow: policy.Texts(loaded.Allow), Deny: policy.Texts(loaded.Deny), OnDeny: api.OnDeny(f.onDeny), Inspect: f.inspect,
+		Credentials: loaded.Credentials, Secrets: loaded.Secrets, HostEnv: hostEnv(&loaded.File), Provision: loaded.Provision,
+		Dir: api.Bytes(loaded.Project), Policies: api.Convert[api.Bytes](loaded.Loaded), NotFound: adviseOnMissing(who, args),
 		CPUs: f.cpus, PIDs: f.pids, TimeoutMS: f.timeout.Milliseconds(),
 	}
 	if f.timeout > 0 {
 		run.TimeoutMS = max(run.TimeoutMS, 1)
 	}
+	if !f.noTTY && !f.detach {
+		run.Terminal = attach.Terminal()
+	}
+	if run.Env, err = environment(f.env, loaded.Env, f.quiet); err != nil {
+		return nil, "", err
+	}
+	err = cmp.Or(loaded.CheckConsent(f.useSecrets), f.parseValues(run), f.shareFlags.apply(who, loaded, run), f.image.apply(who, run))
+	return run, loaded.Project, cmp.Or(err, run.Check())
+}
+
+func (f *runFlags) parseValues(run *api.Run) (err error) {
 	if !slices.Contains([]string{"", "root", "0"}, f.user) {
-		return nil, fmt.Errorf("--user takes only root, not %q; without it, the command runs as a user like you", f.user)
+		return fmt.Errorf("--user takes only root, not %q; without it, the command runs as a user like you", f.user)
 	}
 	if f.memory != "" {
 		if run.Memory, err = units.RAMInBytes(f.memory); err != nil {
-			return nil, fmt.Errorf("--memory is a size such as 512m or 2g, not %q", f.memory)
+			return fmt.Errorf("--memory is a size such as 512m or 2g, not %q", f.memory)
 		}
 	}
-	if !f.noTTY {
-		run.Terminal = attach.Terminal()
-	}
-	if run.Env, err = f.environment(file); err != nil {
-		return nil, err
-	}
-	if run.Workspace, err = f.workspaceMode(loaded.Project); err != nil {
-		return nil, err
-	}
-	return run, run.Check()
+	return forEach(f.ports, func(text string) error {
+		port, err := parsePort(text)
+		run.Ports = append(run.Ports, port)
+		return err
+	})
 }
 
-func (f *runFlags) environment(file *policy.File) ([]api.Bytes, error) {
+func parsePort(text string) (api.Port, error) {
+	spec := strings.TrimSuffix(text, "/tcp")
+	i := strings.LastIndexByte(spec, ':')
+	host, inside := spec[:max(i, 0)], spec[i+1:]
+	if i < 0 {
+		host = inside
+	}
+	if !strings.Contains(host, ":") || strings.HasPrefix(host, "localhost:") {
+		host = "127.0.0.1:" + strings.TrimPrefix(host, "localhost:")
+	}
+	at, err1 := netip.ParseAddrPort(host)
+	port, err2 := strconv.ParseUint(inside, 10, 16)
+	if err1 != nil || err2 != nil {
+		return api.Port{}, fmt.Errorf("-p takes TCP ports as [ADDR:]HOSTPORT:PORT, as in 8080:80, not %q", text)
+	}
+	return api.Port{Host: at, Port: uint16(port)}, nil
+}
+
+// environment returns the variables that pass unasked, unless a policy sets them, and then those of -e.
+func environment(asked []string, fromPolicy map[string]string, quiet bool) ([]api.Bytes, error) {
 	env := slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
-		return !slices.Contains([]string{"TERM", "COLORTERM", "LANG", "TZ"}, name) && !strings.HasPrefix(name, "LC_")
+		_, set := fromPolicy[name]
+		return set || !slices.Contains([]string{"TERM", "COLORTERM", "LANG", "TZ"}, name) && !strings.HasPrefix(name, "LC_")
 	})
-	for _, name := range slices.Sorted(maps.Keys(file.Env)) {
-		env = append(env, name+"="+file.Env[name])
-	}
-	for _, variable := range f.env {
+	for _, variable := range asked {
 		name, value, given := strings.Cut(variable, "=")
 		if err := policy.CheckEnvName(name); err != nil {
 			return nil, fmt.Errorf("-e: %w", err)
 		}
 		if !given {
-			if value, given = os.LookupEnv(name); !given {
-				f.notice("%s is not set here, so it is not set inside (sudo passes it only with --preserve-env=%[1]s)", name)
-				continue
-			}
+			value, given = os.LookupEnv(name)
 		}
-		env = append(env, name+"="+value)
+		if given {
+			env = append(env, name+"="+value)
+		} else if !quiet {
+			fmt.Fprintf(os.Stderr, "sbxd: %s is not set here, so it is not set inside (sudo passes it only with --preserve-env=%[1]s)\n", name)
+		}
 	}
 	return api.Convert[api.Bytes](env), nil
-}
-
-func (f *runFlags) notice(format, arg string) {
-	if !f.quiet {
-		fmt.Fprintf(os.Stderr, "sbxd: "+format+"\n", arg)
-	}
-}
-
-// workspaceMode says how to share the project, which is empty if there is none.
-func (f *runFlags) workspaceMode(project string) (api.WorkspaceMode, error) {
-	mode := api.WorkspaceMode(f.workspace)
-	switch {
-	case project != "":
-		return cmp.Or(mode, api.CopyOnWrite), nil
-	case mode != "" && mode != api.NoWorkspace:
-		return "", errors.New("this is / or a home directory, which holds more than a project; to share it all the same, name it with --dir")
-	}
-	return api.NoWorkspace, nil
 }
 
 // hostEnv returns those of the caller's variables that a source of keys may need.

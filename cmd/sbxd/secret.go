@@ -2,15 +2,12 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"strings"
 	"syscall"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -33,21 +30,11 @@ func secretCommand() *cobra.Command {
 	}
 	set.Flags().StringArrayVar(&hosts, "host", nil, "send the key to no other `HOST`, whatever a policy says (default: those it had, or any)")
 
-	var asJSON bool
-	list := &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List your keys, without their values", Args: arguments(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return listSecrets(cmd.OutOrStdout(), asJSON) },
-	}
-	list.Flags().BoolVar(&asJSON, "json", false, "print one JSON object a line")
-
+	list := lister("List your keys, without their values", listSecrets)
 	remove := &cobra.Command{
 		Use: "rm NAME...", Short: "Remove keys", Args: arguments(1, -1),
-		RunE: func(_ *cobra.Command, names []string) (err error) {
-			for _, name := range names {
-				_, failure := ask(api.Request{Secret: &api.Secret{Action: api.Remove, Name: name}})
-				err = errors.Join(err, failure)
-			}
-			return err
+		RunE: func(_ *cobra.Command, names []string) error {
+			return askEach(names, func(name string) api.Request { return api.Request{Secret: &api.Secret{Action: api.Remove, Name: name}} })
 		},
 	}
 	return group("secret", "Keep keys for your sandboxes; no command reads one back", set, list, remove)
@@ -90,28 +77,8 @@ func listSecrets(out io.Writer, asJSON bool) error {
 	if err != nil {
 		return err
 	}
+	qualified := qualifier()
 	return printList(out, asJSON, "NAME\tHOSTS\tUPDATED", answer.Secrets, func(s api.SecretInfo) string {
-		return s.Name + "\t" + cmp.Or(strings.Join(s.Hosts, ","), "any") + "\t" + s.Updated.Local().Format(time.DateTime)
+		return qualified(s.UID, s.Name) + "\t" + cmp.Or(strings.Join(s.Hosts, ","), "any") + "\t" + s.Updated.Local().Format(time.DateTime)
 	})
-}
-
-// listed is what commands list.
-type listed interface{ api.SecretInfo }
-
-// printList prints a table whose columns are separated by tabs in the header and the rows, or JSON Lines.
-func printList[T listed](out io.Writer, asJSON bool, header string, items []T, row func(T) string) error {
-	if asJSON {
-		for _, item := range items {
-			if err := json.NewEncoder(out).Encode(item); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, header)
-	for _, item := range items {
-		fmt.Fprintln(table, row(item))
-	}
-	return table.Flush()
 }

@@ -7,7 +7,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"sbxd/internal/probe"
 	"sbxd/internal/verify"
@@ -37,11 +36,6 @@ func verifyCommand() *cobra.Command {
 			return err
 		},
 	}
-}
-
-// colourful reports whether standard output should have colours.
-func colourful() bool {
-	return os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb" && term.IsTerminal(syscall.Stdout)
 }
 
 func probeCommand() *cobra.Command {

@@ -20,3 +20,6 @@ func versionCommand() *cobra.Command {
 		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "sbxd", version()) },
 	}
 }
+
+// addPackagingCommands adds the hidden commands that packages are built with.
+func addPackagingCommands(*cobra.Command) {}

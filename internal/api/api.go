@@ -11,11 +11,13 @@ import (
 
 	"sbxd/internal/audit"
 	"sbxd/internal/caller"
-	"sbxd/internal/policy"
 )
 
 // Version is the version of the protocol.
 const Version = 1
+
+// Group is the group whose members may use the service.
+const Group = "sbxd"
 
 // The exit statuses that are sbxd's own.
 const (
@@ -28,63 +30,19 @@ type Request struct {
 	V   int            `json:"v"`
 	For *caller.Caller `json:"for,omitempty"` // root may act for another user
 
-	Run    *Run    `json:"run,omitempty"`
-	Change *Change `json:"change,omitempty"`
-	Secret *Secret `json:"secret,omitempty"`
-}
-
-// WorkspaceMode says how the project is shared.
-type WorkspaceMode string
-
-// The modes.
-const (
-	CopyOnWrite WorkspaceMode = "cow"
-	ReadWrite   WorkspaceMode = "rw"
-	ReadOnly    WorkspaceMode = "ro"
-	NoWorkspace WorkspaceMode = "none"
-)
-
-// OnDeny says what a client sees of a refusal.
-type OnDeny string
-
-// The choices.
-const (
-	Explain OnDeny = "explain"
-	Refuse  OnDeny = "refuse"
-)
-
-// Run starts a sandbox, which ends if the connection does.
-type Run struct {
-	Name      string        `json:"name,omitempty"`
-	Args      []Bytes       `json:"args,omitempty"`
-	Env       []Bytes       `json:"env,omitempty"`  // KEY=VALUE
-	Path      Bytes         `json:"path,omitempty"` // the caller's PATH, of which the system's directories are used
-	Root      bool          `json:"root,omitempty"`
-	Dir       Bytes         `json:"dir,omitempty"`
-	Workspace WorkspaceMode `json:"workspace"`
-	Terminal  *Terminal     `json:"terminal,omitempty"`
-
-	Allow   []string `json:"allow,omitempty"`
-	Deny    []string `json:"deny,omitempty"`
-	OnDeny  OnDeny   `json:"on_deny"`
-	Records bool     `json:"records,omitempty"` // send every audit record
-	Inspect bool     `json:"inspect,omitempty"`
-
-	Credentials map[string]policy.Credential `json:"credentials,omitempty"`
-	Secrets     map[string]*policy.Secret    `json:"secrets,omitempty"`
-	HostEnv     []Bytes                      `json:"host_env,omitempty"` // the caller's variables, for the sources of keys; never passed inside
-
-	Memory    int64   `json:"memory,omitempty"`
-	CPUs      float64 `json:"cpus,omitempty"`
-	PIDs      int64   `json:"pids,omitempty"`
-	TimeoutMS int64   `json:"timeout_ms,omitempty"`
-}
-
-// Terminal asks for a pty.
-type Terminal struct {
-	Rows    uint16 `json:"rows"`
-	Columns uint16 `json:"columns"`
-	Stderr  bool   `json:"stderr,omitempty"` // errors go to it too
+	Run    *Run      `json:"run,omitempty"`
+	Exec   *Exec     `json:"exec,omitempty"`
+	Change *Change   `json:"change,omitempty"`
+	List   *struct{} `json:"list,omitempty"`
+	Logs   *Logs     `json:"logs,omitempty"`
+	Stop   *Target   `json:"stop,omitempty"`
+	Delete *Delete   `json:"delete,omitempty"`
+	Diff   *Diff     `json:"diff,omitempty"`
+	Audit  *Audit    `json:"audit,omitempty"`
+	Watch  *Watch    `json:"watch,omitempty"`
+	Secret *Secret   `json:"secret,omitempty"`
+	Volume *Volume   `json:"volume,omitempty"`
+	Prune  *struct{} `json:"prune,omitempty"`
 }
 
 // Change adds rules to a running sandbox.
@@ -115,24 +73,31 @@ type Secret struct {
 // SecretInfo is all that can be learnt of a stored key.
 type SecretInfo struct {
 	Name    string    `json:"name"`
+	UID     int       `json:"uid"`
 	Hosts   []string  `json:"hosts,omitempty"`
 	Updated time.Time `json:"updated"`
 }
 
 // Event is a message to the client. One field is set; a client ignores an event that it does not know.
 type Event struct {
-	Started *Started      `json:"started,omitempty"`
-	Notice  string        `json:"notice,omitempty"`
-	Record  *audit.Record `json:"record,omitempty"`
-	Secrets []SecretInfo  `json:"secrets,omitzero"`
-	Exit    *int          `json:"exit,omitempty"`
-	Error   string        `json:"error,omitempty"`
+	Started   *Started      `json:"started,omitempty"`
+	Notice    string        `json:"notice,omitempty"`
+	Progress  *string       `json:"progress,omitempty"` // a line that the next replaces; an empty one ends it
+	Record    *audit.Record `json:"record,omitempty"`
+	Output    *Output       `json:"output,omitempty"`
+	Changes   *Changes      `json:"changes,omitempty"`
+	Activity  *Activity     `json:"activity,omitempty"`
+	Sandboxes []SandboxInfo `json:"sandboxes,omitzero"`
+	Volumes   []VolumeInfo  `json:"volumes,omitzero"`
+	Secrets   []SecretInfo  `json:"secrets,omitzero"`
+	Exit      *int          `json:"exit,omitempty"`
+	Error     string        `json:"error,omitempty"`
 }
 
-// Stream names a descriptor that comes with Started.
+// Stream names a descriptor that comes with an event.
 type Stream string
 
-// The streams.
+// The streams of Started.
 const (
 	PTY    Stream = "pty"
 	Stdin  Stream = "stdin"
@@ -149,8 +114,9 @@ type Started struct {
 
 // Input is a message to a running sandbox.
 type Input struct {
-	Signal int  `json:"signal,omitempty"`
-	Group  bool `json:"group,omitempty"` // to the command's whole process group
+	Signal int   `json:"signal,omitempty"`
+	Group  bool  `json:"group,omitempty"` // to the command's whole process group
+	Saved  *bool `json:"saved,omitempty"` // answers Changes
 }
 
 // Bytes is text that need not be UTF-8, as arguments and paths need not. If it is not, it is sent as {"base64": "…"}.

@@ -42,6 +42,13 @@ func Call(paths install.Paths, request Request) (*Conn, Event, error) {
 	}
 }
 
+// Wake makes sure that a service is running, if one can be had, to clean up after a sandbox that outlived the last.
+func Wake(paths install.Paths) {
+	if conn, err := connect(paths); err == nil {
+		conn.Close()
+	}
+}
+
 func connect(paths install.Paths) (*Conn, error) {
 	var failed <-chan error
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
@@ -49,11 +56,13 @@ func connect(paths install.Paths) (*Conn, error) {
 		switch {
 		case err == nil:
 			return conn, nil
-		case os.Geteuid() != 0:
-			return nil, fmt.Errorf("cannot reach the service at %s; run this with sudo", paths.Socket)
+		case os.Geteuid() != 0 && errors.Is(err, fs.ErrPermission):
+			return nil, fmt.Errorf("you may not use the service at %s; join the group %s and log in again, or run this with sudo", paths.Socket, Group)
+		case os.Geteuid() != 0 && !errors.Is(err, unix.EAGAIN):
+			return nil, fmt.Errorf("no service is running at %s; start it with `sudo systemctl start sbxd.socket`, or run this with sudo", paths.Socket)
 		case time.Now().After(deadline) || !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ECONNREFUSED) && !errors.Is(err, unix.EAGAIN):
 			return nil, fmt.Errorf("cannot reach the service at %s: %w", paths.Socket, err)
-		case failed == nil:
+		case failed == nil && os.Geteuid() == 0:
 			if failed, err = startService(paths); err != nil {
 				return nil, fmt.Errorf("start the service: %w", err)
 			}

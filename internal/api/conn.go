@@ -38,6 +38,16 @@ func NewConn(conn *net.UnixConn) *Conn {
 	return c
 }
 
+// FileConn speaks the protocol on a connection that came from another process, and closes the file.
+func FileConn(file *os.File) (*Conn, error) {
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	return NewConn(conn.(*net.UnixConn)), nil
+}
+
 // Dial connects to the socket at path.
 func Dial(path string) (c *Conn, err error) {
 	err = install.AtSocket(path, func(address string) error {
@@ -85,14 +95,17 @@ func (r fileReader) Read(p []byte) (int, error) {
 	return max(n, 0), err
 }
 
-// Peer asks the kernel who is at the other end.
-func (c *Conn) Peer() (peer *unix.Ucred, err error) {
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return nil, err
+// Ask sends a request, with copies of the files, and returns the first event.
+func (c *Conn) Ask(request Request, files ...*os.File) (Event, error) {
+	request.V = Version
+	if err := Send(c, request, files...); err != nil {
+		return Event{}, err
 	}
-	controlErr := raw.Control(func(fd uintptr) { peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
-	return peer, errors.Join(controlErr, err)
+	event, err := Receive[Event](c)
+	if err == nil && event.Error != "" {
+		err = errors.New(event.Error)
+	}
+	return event, err
 }
 
 // TakeFiles returns the descriptors received so far, for the caller to close.
@@ -125,7 +138,13 @@ func Send[M Message](c *Conn, message M, files ...*os.File) error {
 	if len(files) > 0 {
 		fds := make([]int, len(files))
 		for i, f := range files {
-			fds[i] = int(f.Fd())
+			raw, err := f.SyscallConn() // Fd would make a socket block, for every process that shares it
+			if err == nil {
+				err = raw.Control(func(fd uintptr) { fds[i] = int(fd) })
+			}
+			if err != nil {
+				return err
+			}
 		}
 		n, _, err := c.WriteMsgUnix(line, unix.UnixRights(fds...), nil)
 		if line = line[max(n, 0):]; err != nil || len(line) == 0 {
@@ -158,6 +177,9 @@ func ReceiveRequest(c *Conn) (Request, error) {
 		return Request{}, err
 	}
 	request, err := Receive[Request](c)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = fmt.Errorf("no whole request came within %s", requestTimeout)
+	}
 	if err == nil && request.V != Version {
 		err = fmt.Errorf("the service speaks version %d of the protocol, not %d; restart it after an upgrade", Version, request.V)
 	}

@@ -1,20 +1,22 @@
 package api
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
+
+	"sbxd/internal/policy"
 )
 
-var sandboxName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
+var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$`)
 
-// CheckName refuses what cannot name a sandbox.
-func CheckName(name string) error {
-	if !sandboxName.MatchString(name) {
-		return fmt.Errorf("bad sandbox name %.70q: use up to 63 letters, digits, -, _ and ., starting with a letter or digit", name)
+// CheckName refuses what cannot name a sandbox or a volume, whichever kind says.
+func CheckName(kind, name string) error {
+	if !plainName.MatchString(name) {
+		return fmt.Errorf("bad %s name %.70q: use up to 63 letters, digits, -, _ and ., starting with a letter or digit", kind, name)
 	}
 	return nil
 }
@@ -27,8 +29,8 @@ func (r *Run) Check() error {
 		return fmt.Errorf("--workspace is cow, rw, ro or none, not %q", r.Workspace)
 	case r.Workspace != NoWorkspace && (!filepath.IsAbs(string(r.Dir)) || filepath.Clean(string(r.Dir)) == "/"):
 		return errors.New("the project must be a directory below /; choose one with --dir")
-	case !slices.Contains([]OnDeny{Explain, Refuse}, r.OnDeny):
-		return fmt.Errorf("--on-deny is explain or refuse, not %q", r.OnDeny)
+	case !slices.Contains([]OnDeny{Explain, Refuse, Ask}, r.OnDeny):
+		return fmt.Errorf("--on-deny is explain, refuse or ask, not %q", r.OnDeny)
 	case r.Memory != 0 && r.Memory < leastMemory:
 		return errors.New("--memory must be at least 4m; write it with a unit, as in 512m or 2g")
 	case r.CPUs != 0 && !(r.CPUs >= leastCPUs && r.CPUs <= mostCPUs):
@@ -37,10 +39,36 @@ func (r *Run) Check() error {
 		return fmt.Errorf("--pids must be from 1 to %d, or 0 for no limit", mostPIDs)
 	case r.TimeoutMS < 0:
 		return errors.New("--timeout must not be negative")
-	case slices.ContainsFunc(slices.Concat(r.Args, r.Env), func(b Bytes) bool { return strings.Contains(string(b), "\x00") }):
-		return errors.New("an argument or a variable holds a NUL byte")
+	case r.Detach && (r.Terminal != nil || r.Records):
+		return errors.New("a detached sandbox has neither a terminal nor an --audit file; `sbxd audit NAME --json` prints its records")
 	case r.Name != "":
-		return CheckName(r.Name)
+		if err := CheckName("sandbox", r.Name); err != nil {
+			return err
+		}
 	}
-	return nil
+	return r.checkShares()
+}
+
+func (r *Run) checkShares() error {
+	const most = 256
+	if len(r.Mounts)+len(r.Volumes)+len(r.Ports)+len(r.Setups) > most {
+		return fmt.Errorf("there are more than %d mounts, volumes, ports and setups; share a directory that holds several", most)
+	}
+	var errs []error
+	for _, m := range r.Mounts {
+		if !filepath.IsAbs(string(m.Source)) || !slices.Contains([]WorkspaceMode{CopyOnWrite, ReadWrite, ReadOnly}, m.Mode) {
+			return errors.New("a mount has an absolute source, and is ro, rw or cow")
+		}
+		errs = append(errs, policy.CheckTarget(string(m.Target)))
+	}
+	for _, v := range r.Volumes {
+		errs = append(errs, CheckName("volume", v.Name), policy.CheckTarget(v.Target))
+	}
+	for _, f := range r.Files {
+		errs = append(errs, policy.CheckTarget(f.Target))
+	}
+	if slices.ContainsFunc(r.Ports, func(p Port) bool { return p.Port <= 2 || !p.Host.IsValid() }) {
+		return errors.New("-p takes [ADDR:]HOSTPORT:PORT, as in 8080:80; the sandbox's ports 1 and 2 are sbxd's own")
+	}
+	return cmp.Or(errs...)
 }

@@ -2,60 +2,101 @@
 package attach
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"sbxd/internal/api"
+	"sbxd/internal/audit"
 )
 
-// Session is one attached run.
+// Session is one attached command.
 type Session struct {
-	Quiet bool
-	Audit *os.File // gets the records; may be nil
+	Quiet   bool
+	Record  func(audit.Record)
+	Changes func(*api.Changes, []*os.File) (saved bool) // is called once the terminal has been given back
+	Started *api.Started                                // is set by Follow
 
 	screen   *screen // nil without a terminal
+	progress progress
 	output   sync.WaitGroup
-	auditErr error
+	ended    atomic.Bool
 }
 
 // Follow serves the sandbox on conn, from its first event on, and returns its exit status.
 func (s *Session) Follow(conn *api.Conn, event api.Event) (int, error) {
 	// Without these, a closed pipe would kill us and a read in the background would stop us, before the command ends.
 	signal.Ignore(syscall.SIGPIPE, syscall.SIGTTIN)
-	defer func() {
-		s.output.Wait()
-		s.screen.close()
-	}()
+	defer s.end()
 	for {
 		switch {
 		case event.Error != "":
 			return 0, errors.New(event.Error)
 		case event.Exit != nil:
-			return *event.Exit, s.auditErr
+			return *event.Exit, nil
 		case event.Started != nil:
+			s.progress.show("")
 			if err := s.connect(conn, event.Started); err != nil {
 				conn.Close()
 				return 0, err
 			}
 		case event.Notice != "" && !s.Quiet:
+			s.progress.show("")
 			s.screen.notice("sbxd: " + event.Notice)
-		case event.Record != nil && s.auditErr == nil:
-			if err := json.NewEncoder(s.Audit).Encode(event.Record); err != nil {
-				s.auditErr = fmt.Errorf("the audit file is incomplete: %w", err)
-			}
+		case event.Progress != nil && !s.Quiet:
+			s.progress.show(*event.Progress)
+		case event.Record != nil:
+			s.Record(*event.Record)
+		case event.Changes != nil:
+			s.end()
+			_ = api.Send(conn, api.Input{Saved: new(s.Changes(event.Changes, conn.TakeFiles()))}) // unanswered, they are kept
 		}
 		var err error
 		if event, err = api.Receive[api.Event](conn); err != nil {
 			conn.Close() // which ends the sandbox, if anything is left of it
-			return 0, fmt.Errorf("lost the sandbox's supervisor, so the sandbox was ended: %w", err)
+			return 0, fmt.Errorf("lost the sandbox's supervisor, so the sandbox was ended; `sbxd ls` shows whether it left changes: %w", err)
 		}
 	}
+}
+
+// end shows the rest of the output, and gives the terminal back.
+func (s *Session) end() {
+	s.ended.Store(true)
+	s.output.Wait()
+	s.progress.show("")
+	s.screen.close()
+	s.screen = nil
+}
+
+// untilEnd reads a stream of the command's. After the command, it does not wait for children that keep the stream open.
+type untilEnd struct {
+	file  *os.File
+	ended *atomic.Bool
+	after int // bytes read since
+}
+
+func (r *untilEnd) Read(p []byte) (int, error) {
+	const patienceMS, buffered = 100, 2 << 20
+	for r.after < buffered {
+		ended := r.ended.Load()
+		if ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(r.file.Fd()), Events: unix.POLLIN}}, patienceMS); ready > 0 {
+			n, err := r.file.Read(p)
+			if ended {
+				r.after += n
+			}
+			return n, err
+		} else if ready == 0 && ended {
+			break
+		}
+	}
+	return 0, io.EOF
 }
 
 func (s *Session) connect(conn *api.Conn, started *api.Started) (err error) {
@@ -63,21 +104,24 @@ func (s *Session) connect(conn *api.Conn, started *api.Started) (err error) {
 	if len(files) != len(started.Streams) {
 		return errors.New("did not get the command's streams; too many files may be open")
 	}
-	forwardSignals(conn)
+	if s.Started = started; len(files) > 0 {
+		forwardSignals(conn)
+	}
 	for i, f := range files {
+		from := &untilEnd{file: f, ended: &s.ended}
 		switch started.Streams[i] {
 		case api.PTY:
 			if s.screen, err = newScreen(f); err != nil {
 				return err
 			}
 			go pass(f, os.Stdin)
-			s.output.Go(func() { pass(s.screen, f) })
+			s.output.Go(func() { pass(s.screen, from) })
 		case api.Stdin:
 			go func() { pass(f, os.Stdin); f.Close() }() // never waited for: the input may never end
 		case api.Stdout:
-			s.output.Go(func() { pass(os.Stdout, f); f.Close() })
+			s.output.Go(func() { pass(os.Stdout, from); f.Close() })
 		case api.Stderr:
-			s.output.Go(func() { pass(os.Stderr, f); f.Close() })
+			s.output.Go(func() { pass(os.Stderr, from); f.Close() })
 		}
 	}
 	return nil

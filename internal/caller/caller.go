@@ -3,7 +3,9 @@ package caller
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -35,7 +37,7 @@ func Current() (Caller, error) {
 		if err != nil {
 			return c, fmt.Errorf("SUDO_UID is %q, which is no user id; unset it", text)
 		}
-		c = lookUp(int(uid))
+		c = LookUp(int(uid))
 		if gid, err := strconv.ParseUint(os.Getenv("SUDO_GID"), 10, 31); err == nil {
 			c.GID = int(gid)
 		}
@@ -43,15 +45,15 @@ func Current() (Caller, error) {
 		c.Groups = groupsOf(c.Name)
 		return c, nil
 	}
-	known := lookUp(c.UID)
+	known := LookUp(c.UID)
 	c.Name, c.Home = known.Name, cmp.Or(os.Getenv("HOME"), known.Home)
 	var err error
 	c.Groups, err = os.Getgroups()
 	return c, err
 }
 
-// lookUp asks getent about users who are not in /etc/passwd: a static binary cannot load the modules that know them.
-func lookUp(uid int) Caller {
+// LookUp asks getent about users who are not in /etc/passwd: a static binary cannot load the modules that know them.
+func LookUp(uid int) Caller {
 	found, err := user.LookupUid(uid)
 	if err != nil {
 		found = user.User{Uid: uid, Gid: uid}
@@ -61,6 +63,19 @@ func lookUp(uid int) Caller {
 		}
 	}
 	return Caller{UID: uid, GID: found.Gid, Name: found.Name, Home: found.Home}
+}
+
+// GroupID returns the id of the group called name, if there is one.
+func GroupID(name string) (int, bool) {
+	found, err := user.LookupGroup(name)
+	if err == nil {
+		return found.Gid, true
+	}
+	line, _ := exec.Command("getent", "group", name).Output() // no output, no entry
+	if groups, _ := user.ParseGroup(strings.NewReader(string(line))); len(groups) == 1 {
+		return groups[0].Gid, true
+	}
+	return 0, false
 }
 
 func groupsOf(name string) (gids []int) {
@@ -88,25 +103,65 @@ func (c Caller) Expand(path string) string {
 	return path
 }
 
-// Do runs f with the caller's rights to files. Goroutines that f starts do not have them: they have this process's.
+// Do runs f with the caller's rights to files and ports. Goroutines that f starts do not have them: they have this process's.
 func (c Caller) Do(f func() error) error {
 	if c.UID == os.Geteuid() {
 		return f()
 	}
 	return thread.Disposable(func() error {
-		// These three change this thread alone. Leaving fsuid 0 also drops the capabilities that override permissions.
-		if err := unix.Setgroups(c.Groups); err != nil {
-			return fmt.Errorf("act as user %d: %w", c.UID, err)
-		}
-		_ = unix.Setfsgid(c.GID) // they report no failure, so the result is read back
-		_ = unix.Setfsuid(c.UID)
-		uid, _ := unix.SetfsuidRetUid(-1)
-		gid, _ := unix.SetfsgidRetGid(-1)
-		if uid != c.UID || gid != c.GID {
-			return fmt.Errorf("cannot act as user %d", c.UID)
+		if err := errors.Join(c.become(), dropCapabilities(math.MaxUint64)); err != nil {
+			return err
 		}
 		return f()
 	})
+}
+
+// Switch runs a function with the caller's rights to files.
+type Switch func(func())
+
+// Alternate runs f, which has this process's rights except within asCaller. It is for many small steps, where Do would be slow.
+func (c Caller) Alternate(f func(asCaller Switch) error) error {
+	if c.UID == os.Geteuid() {
+		return f(func(step func()) { step() })
+	}
+	return thread.Disposable(func() error {
+		// With CAP_SYS_PTRACE, a path through /proc/PID/root would lead into any sandbox.
+		if err := errors.Join(c.become(), dropCapabilities(1<<unix.CAP_SYS_PTRACE)); err != nil {
+			return err
+		}
+		_ = unix.Setfsuid(0) // become has shown that these calls work
+		return f(func(step func()) {
+			_ = unix.Setfsuid(c.UID)
+			step()
+			_ = unix.Setfsuid(0)
+		})
+	})
+}
+
+// become changes this thread alone. Leaving fsuid 0 also drops the capabilities that override permissions.
+func (c Caller) become() error {
+	if err := unix.Setgroups(c.Groups); err != nil {
+		return fmt.Errorf("act as user %d: %w", c.UID, err)
+	}
+	_ = unix.Setfsgid(c.GID) // they report no failure, so the result is read back
+	_ = unix.Setfsuid(c.UID)
+	uid, _ := unix.SetfsuidRetUid(-1)
+	gid, _ := unix.SetfsgidRetGid(-1)
+	if uid != c.UID || gid != c.GID {
+		return fmt.Errorf("cannot act as user %d", c.UID)
+	}
+	return nil
+}
+
+func dropCapabilities(mask uint64) error {
+	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	var sets [2]unix.CapUserData
+	if err := unix.Capget(&header, &sets[0]); err != nil {
+		return os.NewSyscallError("capget", err)
+	}
+	sets[0].Effective &^= uint32(mask)
+	sets[1].Effective &^= uint32(mask >> 32)
+	return os.NewSyscallError("capset", unix.Capset(&header, &sets[0]))
 }
 
 // Open opens path with the caller's rights. It refuses /proc's links, which would lead to this process's own files.

@@ -21,6 +21,7 @@ import (
 	"sbxd/bpf"
 	"sbxd/dnsguard"
 	"sbxd/internal/audit"
+	"sbxd/internal/config"
 	"sbxd/internal/policy"
 	"sbxd/internal/relay"
 	"sbxd/internal/thread"
@@ -42,9 +43,13 @@ type Config struct {
 	ID, Name    string
 	Network     *os.File // its namespace
 	RunDir      string   // the installation's, for what is host-wide
+	PinDir      string   // on a bpffs, for the maps; may be empty
+	Admin       config.Config
 	Policy      *policy.Policy
 	Explain     bool // refuse with a 403 where that is possible
+	Ask         bool // before that, wait for the user to allow it
 	Record      func(audit.Record)
+	Notice      func(string)
 	Certificate func(name string) (*tls.Certificate, error)
 	Keys        relay.Keys
 }
@@ -109,13 +114,13 @@ func (f *Firewall) startLink(steps *undo.Stack) error {
 	if err != nil {
 		return err
 	}
-	err = steps.Do("veth", func() (err error) { f.link, err = newLink(id, f.config.Network); return err },
+	err = steps.Do("veth", func() (err error) { f.link, err = newLink(f.config); return err },
 		func() error { return f.link.remove() })
 	if err != nil {
 		return err
 	}
 	// The link comes first: while it exists, nobody takes the host-wide state away.
-	if err := steps.Do("forwarding", func() error { return ensureHost(f.nft, f.config.RunDir) }, nil); err != nil {
+	if err := steps.Do("forwarding", func() error { _, err := tendHost(f.nft, f.config); return err }, nil); err != nil {
 		return err
 	}
 	if err := steps.Do("address", f.link.claimAddress, nil); err != nil {
@@ -165,6 +170,12 @@ func (f *Firewall) serve() error {
 	f.stopKeep = func() { cancel(); keeping.Wait() }
 	return nil
 }
+
+// Conns returns the open connections.
+func (f *Firewall) Conns() []audit.Record { return nil }
+
+// Questions returns the connections that wait for the user to allow them.
+func (f *Firewall) Questions() []audit.Record { return nil }
 
 // Policy returns the policy in force.
 func (f *Firewall) Policy() *policy.Policy {

@@ -55,7 +55,7 @@ var start, addr = time.Unix(1_800_000_000, 0), netip.MustParseAddr("203.0.113.1"
 func newFixture(t *testing.T, rules ...string) fixture {
 	var file policy.File
 	require.NoError(t, file.Add(policy.Allow, rules...))
-	p, err := file.Policy(false)
+	p, err := file.Policy(false, policy.Bounds{})
 	require.NoError(t, err)
 	k := &kernel{map[string]bpf.Lane{}, map[string]bool{}, map[nft.Grant]bool{}}
 	return fixture{newGrants(k, k, false), k, p}

@@ -67,7 +67,10 @@ func lockHost() (unlock func()) {
 	}
 }
 
-func hostIsReady(conn *nft.Conn) bool { return readSysctl(forwardingSwitch) == "1" && conn.HasShared() }
+// tendHost sets up or mends the host-wide state. It returns what still drops forwarded traffic, if anything does.
+func tendHost(conn *nft.Conn, config Config) (blockedBy string, err error) {
+	return "", ensureHost(conn, config.RunDir)
+}
 
 func ensureHost(conn *nft.Conn, runDir string) error {
 	defer lockHost()()
@@ -123,7 +126,7 @@ func (f *forwarding) restore() error {
 func ReleaseHost(runDir string) error {
 	conn, err := nft.Dial()
 	if err != nil {
-		return nil //nolint:nilerr // Without nftables, nothing was set up.
+		return nil // without nftables, nothing was set up
 	}
 	defer conn.Close()
 	defer lockHost()()

@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 
@@ -48,7 +47,8 @@ type link struct {
 
 func linkName(id string) string { return (linkPrefix + id)[:unix.IFNAMSIZ-1] }
 
-func newLink(id string, namespace *os.File) (_ *link, err error) {
+func newLink(config Config) (_ *link, err error) {
+	id, namespace := config.ID, config.Network
 	l := &link{id: id}
 	if l.host, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
 		return nil, err

@@ -48,10 +48,8 @@ func (f *Firewall) repair() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	err := errors.Join(f.lock.Repair(), f.followHostAddrs())
-	if !hostIsReady(f.nft) {
-		err = errors.Join(err, ensureHost(f.nft, f.config.RunDir))
-	}
-	return err
+	_, hostErr := tendHost(f.nft, f.config)
+	return errors.Join(err, hostErr)
 }
 
 func (f *Firewall) sweep(now time.Time) error {

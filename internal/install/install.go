@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 )
@@ -73,6 +74,26 @@ func (p Paths) Scratch() string { return filepath.Join(p.State, "scratch") }
 
 // Secrets has a directory for each user's stored keys.
 func (p Paths) Secrets() string { return filepath.Join(p.State, "secrets") }
+
+// Workspaces has a directory for each sandbox that runs or is kept.
+func (p Paths) Workspaces() string { return filepath.Join(p.State, "workspaces") }
+
+// Workspace is the directory of a user's sandbox.
+func (p Paths) Workspace(uid int, name string) string {
+	return filepath.Join(p.Workspaces(), filepath.Base(p.NameLink(uid, name)))
+}
+
+// Volumes has a user's volumes.
+func (p Paths) Volumes(uid int) string { return filepath.Join(p.State, "volumes", strconv.Itoa(uid)) }
+
+// Audit has the records of a user's sandboxes.
+func (p Paths) Audit(uid int) string { return filepath.Join(p.State, "audit", strconv.Itoa(uid)) }
+
+// Cache has a cache.Dir for each kind of thing that is cached for a user.
+func (p Paths) Cache(uid int) string { return filepath.Join(p.State, "cache", strconv.Itoa(uid)) }
+
+// Pins is a bpffs with a directory for each sandbox's id.
+func (p Paths) Pins() string { return filepath.Join(p.Run(), "bpf") }
 
 // HostRootCache holds the copies of the host's /etc.
 func (p Paths) HostRootCache() string { return filepath.Join(p.State, "cache", "host-root") }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -21,6 +20,8 @@ type Ring struct {
 	Credentials map[string]policy.Credential // those that have a key
 	Env         []string                     // the variables that hold their placeholders
 	Files       []string                     // the host's files that hold keys, which the sandbox must not see
+	Trusted     []string                     // real paths on the way to those files and to key commands, which it must not change
+	Missing     []string                     // optional credentials without a key
 	Notices     []string
 
 	targets []target
@@ -42,13 +43,7 @@ func Open(ctx context.Context, host Host, credentials map[string]policy.Credenti
 	}
 	for _, secret := range secrets {
 		for _, part := range secret.Parts() {
-			file := part.File
-			if part.GitHubApp != nil {
-				file = part.GitHubApp.KeyFile
-			}
-			if resolved, err := filepath.EvalSymlinks(host.Caller.Expand(file)); file != "" && err == nil {
-				r.Files = append(r.Files, resolved)
-			}
+			r.noteFiles(host, part)
 		}
 	}
 	// A key for some of a host's paths overwrites one for all of them.
@@ -76,6 +71,7 @@ func (r *Ring) add(ctx context.Context, host Host, name string, c policy.Credent
 	key := creds.NewKey(name, c.Placeholder(name), source)
 	token, err := key.Get(ctx)
 	if _, missing := errors.AsType[missingError](err); missing && c.Optional && secret == nil {
+		r.Missing = append(r.Missing, name)
 		return nil
 	} else if err != nil {
 		return err

@@ -64,6 +64,9 @@ func (h Host) defaultSource(name string, c policy.Credential) creds.Source {
 	if _, err := os.Stat(h.Store.path(name)); err == nil || len(c.Env) == 0 {
 		return h.storedSource(name)
 	}
+	if _, err := os.Stat(h.Store.path(c.Env[0])); err == nil && policy.CheckSecretName(c.Env[0]) == nil {
+		return h.storedSource(c.Env[0])
+	}
 	return h.envSource(missingError{name, c.Env[0]})
 }
 

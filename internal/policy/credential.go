@@ -76,7 +76,7 @@ func (c Credential) Check() error {
 		return errors.New(`a credential needs "inject", to say where its key goes`)
 	}
 	if !keyPrefix.MatchString(c.Prefix) {
-		return errors.New(`"prefix" has up to 64 letters, digits, _, - and .`)
+		return errors.New(`"prefix" has up to 64 letters, digits, dots, dashes and underscores`)
 	}
 	for _, name := range c.Env {
 		if err := CheckEnvName(name); err != nil {

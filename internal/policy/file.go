@@ -3,6 +3,7 @@ package policy
 import (
 	"bytes"
 	"fmt"
+	"io/fs"
 	"maps"
 	"regexp"
 	"slices"
@@ -16,18 +17,28 @@ const fileVersion = 1
 // File is what a policy file says, or what several say together.
 type File struct {
 	Allow, Deny []Rule
-	Env         map[string]string
+	Provision
 	Command     []string
 	Credentials map[string]Credential
 	Secrets     map[string]*Secret
+
+	Description string
+	// AgentSettings are files and directories in the caller's home, written with ~/, that --agent-settings brings in.
+	AgentSettings []string
+
+	kits []kitRef
 }
 
 // Origin is where a file came from.
 type Origin struct {
 	Name      string // for errors
 	Dir       string // which its relative paths start from
+	Home      string // what ~/ stands for in them
 	NoSecrets string // if it may not have "secrets", what kind of file it is
 	Foreign   bool   // its credentials need the user's consent
+	Files     fs.FS  // what "files" may name; nil for any file of the host
+	BuiltIn   bool
+	Scope     string // what sets its volumes apart from the user's own, if anything
 }
 
 // ParseFile reads the text of a policy file.
@@ -38,14 +49,21 @@ func ParseFile(origin Origin, text []byte) (*File, error) {
 	}
 	f := &File{}
 	err = root.Object(jsonc.Fields{
-		"$schema":     jsonc.String(new(string)),
-		"version":     jsonc.Version(fileVersion),
-		"allow":       f.rules(Allow),
-		"deny":        f.rules(Deny),
-		"env":         f.decodeEnv,
-		"command":     jsonc.Strings(&f.Command),
-		"credentials": f.decodeCredentials,
-		"secrets":     f.decodeSecrets(origin),
+		"$schema":       jsonc.String(new(string)),
+		"version":       jsonc.Version(fileVersion),
+		"allow":         f.rules(Allow),
+		"deny":          f.rules(Deny),
+		"env":           f.decodeEnv,
+		"command":       jsonc.Strings(&f.Command),
+		"credentials":   f.decodeCredentials,
+		"secrets":       f.decodeSecrets(origin),
+		"description":   jsonc.String(&f.Description),
+		"kits":          jsonc.Each(f.decodeKit),
+		"allowFrom":     jsonc.Strings(&f.AllowFrom),
+		"setup":         f.decodeSetup(origin),
+		"files":         f.decodeFiles(origin),
+		"volumes":       f.decodeVolumes(origin),
+		"agentSettings": f.decodeAgentSettings(origin),
 	})
 	return f, err
 }
@@ -116,7 +134,8 @@ func (f *File) Add(effect Effect, texts ...string) error {
 func (f *File) Merge(later *File) {
 	f.Allow = append(f.Allow, later.Allow...)
 	f.Deny = append(f.Deny, later.Deny...)
-	f.Env = merged(f.Env, later.Env)
+	f.Provision.merge(later.Provision)
+	f.AgentSettings = append(f.AgentSettings, later.AgentSettings...)
 	f.Secrets = merged(f.Secrets, later.Secrets)
 	for name, c := range later.Credentials {
 		f.mergeCredential(name, c)
@@ -140,12 +159,12 @@ func merged[V named](into, later map[string]V) map[string]V {
 func sortedKeys[V named](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
 // Policy returns the file's rules, with those that its credentials imply.
-func (f *File) Policy(inspectAll bool) (*Policy, error) {
+func (f *File) Policy(inspectAll bool, bounds Bounds) (*Policy, error) {
 	watched, err := watched(f.Credentials)
 	if err != nil {
 		return nil, err
 	}
-	return New(Rules{Allow: slices.Concat(f.Allow, watched), Deny: f.Deny, Watch: watched, InspectAll: inspectAll})
+	return New(Rules{Allow: slices.Concat(f.Allow, watched), Deny: f.Deny, Watch: watched, InspectAll: inspectAll, Bounds: bounds})
 }
 
 // Texts returns the rules in their normal form.

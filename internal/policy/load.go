@@ -3,9 +3,12 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"sbxd/internal/textfile"
 )
@@ -15,9 +18,13 @@ type Loader struct {
 	File
 	// Project is the real path of the project, or empty. Whoever wrote the project wrote the files in it.
 	Project string
-	// InProject lists the real paths of the files that were loaded from there.
-	InProject []string
+	// Home is the caller's.
+	Home string
+	// Loaded lists the real paths of the files that were read.
+	Loaded []string
 
+	seen   map[string]bool // kits
+	open   []string        // the kits that are being loaded, the outermost first
 	wanted []wantedKey
 }
 
@@ -33,7 +40,8 @@ func (l *Loader) LoadPolicy(path string) error {
 	if err != nil {
 		return err
 	}
-	return l.add(origin, text)
+	_, err = l.add(origin, text)
+	return err
 }
 
 // LoadList adds the allow file at path.
@@ -58,33 +66,58 @@ func (l *Loader) read(path string) ([]byte, Origin, error) {
 	if err != nil {
 		return nil, Origin{}, err
 	}
-	origin := Origin{Name: path, Dir: filepath.Dir(absolute)}
+	origin := Origin{Name: path, Dir: filepath.Dir(absolute), Home: l.Home}
+	if resolved, err := filepath.EvalSymlinks(absolute); err == nil {
+		l.Loaded = append(l.Loaded, resolved)
+	}
 	// A symlink in the project is the project's choice of file, wherever it leads.
 	for p := absolute; p != "/"; p = filepath.Dir(p) {
 		resolved, _ := filepath.EvalSymlinks(p) // a pipe has no real path
 		if l.Project != "" && (resolved == l.Project || strings.HasPrefix(resolved, l.Project+"/")) {
-			origin.NoSecrets, origin.Foreign = "a file inside the project", true
-			if p == absolute {
-				l.InProject = append(l.InProject, resolved)
-			}
+			origin.confine("a file inside the project", absolute)
 			break
 		}
 	}
 	return text, origin, nil
 }
 
-func (l *Loader) add(origin Origin, text []byte) error {
+// confine marks the file at path as one that the user did not write.
+func (o *Origin) confine(kind, path string) {
+	o.NoSecrets, o.Foreign, o.Files, o.Scope = kind, true, folder(o.Dir), path
+}
+
+// folder is a directory that no symlink leads out of.
+type folder string
+
+func (dir folder) Open(name string) (fs.File, error) {
+	root, err := os.OpenRoot(string(dir))
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	return root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+}
+
+// add returns what the file itself says. Its kits come before it, so that it has the last word.
+func (l *Loader) add(origin Origin, text []byte) (*File, error) {
 	file, err := ParseFile(origin, text)
 	if err != nil {
-		return err
+		return nil, err
+	}
+	for _, kit := range file.kits {
+		if _, err := l.loadKit(kit.name, origin); err != nil {
+			return nil, kit.place.Wrap(err)
+		}
 	}
 	if origin.Foreign {
 		for _, name := range sortedKeys(file.Credentials) {
 			l.wanted = append(l.wanted, wantedKey{origin.Name, name, file.Credentials[name]})
 		}
 	}
-	l.Merge(file)
-	return nil
+	if l.Merge(file); len(l.Allow)+len(l.Deny) > MaxRules {
+		return nil, errTooManyRules
+	}
+	return file, nil
 }
 
 // CheckConsent fails if a file that is not the user's own wants a key that is not among those agreed to.
@@ -95,7 +128,7 @@ func (l *Loader) CheckConsent(agreed []string) (err error) {
 		}
 		from := ""
 		if len(w.credential.Env) > 0 && l.Secrets[w.name] == nil {
-			from = " (if none is stored, your variable " + w.credential.Env[0] + ")"
+			from = " (if none is stored, your key or variable " + w.credential.Env[0] + ")"
 		}
 		err = errors.Join(err, fmt.Errorf("%s wants to send your key %s%s to %s; to agree, add --use-secret %[2]s",
 			w.by, w.name, from, strings.Join(w.credential.Hosts(), ", ")))

@@ -50,6 +50,13 @@ type Rules struct {
 	Allow, Deny []Rule
 	Watch       []Rule // requests that the relay must see, though they are allowed
 	InspectAll  bool
+	Bounds      Bounds
+}
+
+// Bounds are the administrator's rules. Nothing else in a policy gets past them.
+type Bounds struct {
+	HasCeiling    bool // with an empty Ceiling, nothing is allowed
+	Ceiling, Deny []Rule
 }
 
 // Policy is a set of rules, indexed for decisions.

@@ -1,16 +1,19 @@
 package service
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
-	"sbxd/internal/api"
+	"sbxd/internal/audit"
+	"sbxd/internal/jsonc"
 )
 
 var (
@@ -23,9 +26,9 @@ var (
 // claimName takes the name for the sandbox id, or makes one up. Each user has names of their own.
 func (s *service) claimName(uid int, name, id string) (string, error) {
 	if name != "" {
-		err := os.Symlink(id, s.paths.NameLink(uid, name))
+		err := s.link(uid, name, id)
 		if errors.Is(err, fs.ErrExist) {
-			err = fmt.Errorf("you have a sandbox called %s already; choose another --name", name)
+			err = fmt.Errorf("you have a sandbox called %s already; choose another --name, or remove it with: sbxd rm %[1]s", name)
 		}
 		return name, err
 	}
@@ -34,10 +37,21 @@ func (s *service) claimName(uid int, name, id string) (string, error) {
 		if tries > 10 { // the plain names are running out
 			name += "-" + strconv.Itoa(tries)
 		}
-		if err := os.Symlink(id, s.paths.NameLink(uid, name)); !errors.Is(err, fs.ErrExist) {
+		if err := s.link(uid, name, id); !errors.Is(err, fs.ErrExist) {
 			return name, err
 		}
 	}
+}
+
+// link looks for a workspace last, since a sandbox that ends has its workspace before it gives up its link.
+func (s *service) link(uid int, name, id string) error {
+	if err := os.Symlink(id, s.paths.NameLink(uid, name)); err != nil {
+		return err
+	}
+	if _, err := os.Lstat(s.paths.Workspace(uid, name)); err == nil {
+		return errors.Join(fs.ErrExist, os.Remove(s.paths.NameLink(uid, name)))
+	}
+	return nil
 }
 
 func (s *service) releaseName(id string) {
@@ -50,35 +64,52 @@ func (s *service) releaseName(id string) {
 	}
 }
 
-// findName returns the id of a user's sandbox. Root also finds another user's, if only one has that name.
-func (s *service) findName(uid int, name string) (string, error) {
-	if err := api.CheckName(name); err != nil {
-		return "", err
-	}
-	if id, err := os.Readlink(s.paths.NameLink(uid, name)); err == nil {
-		return id, nil
-	}
-	links, err := os.ReadDir(s.paths.Names())
-	if err != nil {
-		return "", err
-	}
-	var visible, matches []string
-	for _, link := range links {
-		owner, theirs, _ := strings.Cut(link.Name(), ".")
-		if uid != 0 && owner != strconv.Itoa(uid) {
-			continue
+// entry is a sandbox that runs, or is kept.
+type entry struct {
+	uid  int
+	name string
+}
+
+// entries lists the sandboxes that the user uid may see.
+func (s *service) entries(uid int) (all []entry) {
+	for _, dir := range []string{s.paths.Names(), s.paths.Workspaces()} {
+		files, _ := os.ReadDir(dir) // we made it
+		for _, file := range files {
+			owner, name, _ := strings.Cut(file.Name(), ".")
+			if theirs, err := strconv.Atoi(owner); err == nil && (uid == 0 || uid == theirs) {
+				all = append(all, entry{theirs, name})
+			}
 		}
-		if visible = append(visible, theirs); theirs == name {
-			matches = append(matches, link.Name())
+	}
+	slices.SortFunc(all, func(a, b entry) int { return cmp.Or(a.uid-b.uid, strings.Compare(a.name, b.name)) })
+	return slices.Compact(all)
+}
+
+// find returns a user's sandbox. Root also finds another user's: by its name if only one has it, and as UID/NAME.
+func (s *service) find(uid int, name string) (entry, error) {
+	var visible []string
+	var matches []entry
+	for _, e := range s.entries(uid) {
+		if e == (entry{uid, name}) || fmt.Sprintf("%d/%s", e.uid, e.name) == name {
+			return e, nil
+		}
+		if visible = append(visible, e.name); e.name == name {
+			matches = append(matches, e)
 		}
 	}
 	switch {
 	case len(matches) == 1:
-		return os.Readlink(filepath.Join(s.paths.Names(), matches[0]))
+		return matches[0], nil
 	case len(matches) > 1:
-		return "", fmt.Errorf("several users have a sandbox called %s; run this as its owner", name)
+		return entry{}, fmt.Errorf("several users have a sandbox called %s; say whose, as in %d/%[1]s", name, matches[0].uid)
 	case len(visible) > 0:
-		return "", fmt.Errorf("no sandbox called %s is running; these are: %s", name, strings.Join(visible, ", "))
+		return entry{}, fmt.Errorf("there is no sandbox called %.70s; did you mean %s? `sbxd ls` lists them", audit.Printable(name), jsonc.Nearest(name, visible))
 	}
-	return "", fmt.Errorf("no sandbox called %s is running", name)
+	return entry{}, fmt.Errorf("there is no sandbox called %.70s, nor any other", audit.Printable(name))
+}
+
+// liveID returns the id of a sandbox that has not ended, and otherwise "".
+func (s *service) liveID(e entry) string {
+	id, _ := os.Readlink(s.paths.NameLink(e.uid, e.name))
+	return id
 }

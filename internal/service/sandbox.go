@@ -2,8 +2,6 @@ package service
 
 import (
 	"bytes"
-	"crypto/rand"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -17,25 +15,32 @@ import (
 
 	"sbxd/internal/api"
 	"sbxd/internal/caller"
+	"sbxd/internal/config"
+	"sbxd/internal/disk"
 	"sbxd/internal/firewall"
 	"sbxd/internal/supervisor"
 )
 
-// run gives the connection to a new supervisor. It returns an error only if the client has not been answered.
+// run gives the connection to a new supervisor.
 func (s *service) run(conn *api.Conn, who caller.Caller, run *api.Run) (err error) {
 	if err := run.Check(); err != nil {
 		return err
 	}
-	var random [16]byte
-	rand.Read(random[:])
-	job := supervisor.Job{ID: hex.EncodeToString(random[:]), Paths: s.paths, Caller: who, Run: *run}
+	admin, err := config.Load(s.paths)
+	if err != nil {
+		return err
+	}
+	if err := applyLimits(run, admin.Limits); err != nil {
+		return err
+	}
+	job := supervisor.Job{ID: supervisor.NewID(), Paths: s.paths, Caller: who, Run: *run}
 	// The directory comes first and goes last: whatever else exists, a later service finds it from there.
 	dir := filepath.Join(s.paths.Live(), job.ID)
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
 	defer s.cleanUp(job.ID)
-	if job.Run.Name, err = s.claimName(who.UID, run.Name, job.ID); err != nil {
+	if err := s.admit(&job, admin.Limits); err != nil {
 		return err
 	}
 	process, err := startSupervisor(conn, dir, job)
@@ -43,9 +48,12 @@ func (s *service) run(conn *api.Conn, who caller.Caller, run *api.Run) (err erro
 		return fmt.Errorf("start the supervisor: %w", err)
 	}
 	if err := process.Wait(); err != nil {
-		return fmt.Errorf("the sandbox's supervisor failed (%w), so the sandbox was ended; see the service's log", err)
+		if _, missing := os.Stat(s.paths.Workspace(who.UID, job.Run.Name)); missing == nil {
+			err = fmt.Errorf("%w; `sbxd diff %s` has any changes", err, job.Run.Name)
+		}
+		return fmt.Errorf("the sandbox was ended, because its supervisor failed: %w", err)
 	}
-	return nil
+	return errHandedOver
 }
 
 func startSupervisor(conn *api.Conn, dir string, job supervisor.Job) (*exec.Cmd, error) {
@@ -58,7 +66,7 @@ func startSupervisor(conn *api.Conn, dir string, job supervisor.Job) (*exec.Cmd,
 		return nil, err
 	}
 	defer client.Close()
-	lock, err := lockDir(dir, 0)
+	lock, err := disk.Lock(dir, unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
@@ -93,12 +101,12 @@ func (s *service) recover() error {
 			continue
 		}
 		dir := filepath.Join(s.paths.Live(), id)
-		if lock, err := lockDir(dir, unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
+		if lock, err := disk.Lock(dir, unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
 			lock.Close()
-			s.releaseName(id) // before any request can ask for it
+			s.settle(id) // before any request can ask for its name
 		}
 		s.spawn(func() {
-			lock, _ := lockDir(dir, 0) // after a reboot there is no directory, and nothing to wait for
+			lock, _ := disk.Lock(dir, unix.LOCK_EX) // after a reboot there is no directory, and nothing to wait for
 			lock.Close()
 			s.cleanUp(id)
 		})
@@ -106,12 +114,25 @@ func (s *service) recover() error {
 	return nil
 }
 
+// settle leaves nothing under the name of a sandbox that has ended, except a workspace that is worth keeping.
+func (s *service) settle(id string) {
+	err := supervisor.Cgroup(id).Remove() // so that the workspace changes no more
+	if err == nil {
+		err = supervisor.DiscardEmptyWorkspace(s.paths, id)
+	}
+	if err != nil {
+		slog.Error("end a sandbox", "id", id, "err", err)
+	}
+	s.releaseName(id)
+}
+
 // cleanUp removes whatever a supervisor left, however it ended. If a step fails, the next service tries again.
 func (s *service) cleanUp(id string) {
-	s.releaseName(id)
+	s.settle(id)
 	for _, step := range []func() error{
 		supervisor.Cgroup(id).Remove, // first, so that no process outlives its firewall
 		func() error { return firewall.Remove(id) },
+		func() error { return os.RemoveAll(filepath.Join(s.paths.Pins(), id)) },
 		func() error { return os.RemoveAll(filepath.Join(s.paths.Scratch(), id)) },
 		func() error { return os.RemoveAll(filepath.Join(s.paths.Live(), id)) },
 	} {
@@ -120,25 +141,4 @@ func (s *service) cleanUp(id string) {
 			return
 		}
 	}
-}
-
-// forward passes a request to the supervisor of the caller's sandbox.
-func (s *service) forward(who caller.Caller, name string, request api.Request) error {
-	id, err := s.findName(who.UID, name)
-	if err != nil {
-		return err
-	}
-	conn, err := api.Dial(s.paths.ControlSocket(id))
-	if err != nil {
-		return fmt.Errorf("the sandbox %s is starting or ending", name)
-	}
-	defer conn.Close()
-	if err := api.Send(conn, request); err != nil {
-		return err
-	}
-	event, err := api.Receive[api.Event](conn)
-	if err == nil && event.Error != "" {
-		err = errors.New(event.Error)
-	}
-	return err
 }

@@ -7,9 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
@@ -17,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbxd/internal/api"
-	"sbxd/internal/caller"
+	"sbxd/internal/config"
+	"sbxd/internal/disk"
 	"sbxd/internal/firewall"
 	"sbxd/internal/install"
 )
@@ -32,6 +30,11 @@ type service struct {
 
 	mu   sync.Mutex
 	busy int // requests and sandboxes
+
+	counting sync.Mutex
+	pending  map[int]int // requests, by user
+
+	starting sync.Mutex // held while a sandbox is counted and named
 }
 
 // Serve runs the service until ctx ends. Sandboxes go on without it.
@@ -51,16 +54,26 @@ func Serve(ctx context.Context, paths install.Paths, onDemand bool) error {
 		return err
 	}
 	defer lock.Close()
-	s := &service{paths: paths, idle: time.NewTimer(idleTime)}
+	s := &service{paths: paths, idle: time.NewTimer(idleTime), pending: map[int]int{}}
 	if err := s.recover(); err != nil {
 		return err
 	}
-	listener, err := listen(paths.Socket)
+	admin, err := config.Load(paths)
+	if err != nil && !onDemand { // one on demand reports it with each run, and still lists and stops
+		return err
+	}
+	listener, stopListening, err := listen(paths.Socket)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(paths.Socket)
-	defer listener.Close()
+	defer stopListening()
+	if admin.Metrics.IsValid() {
+		stopMetrics, err := s.serveMetrics(admin.Metrics)
+		if err != nil {
+			return err
+		}
+		defer stopMetrics()
+	}
 	if onDemand {
 		if err := logToFile(paths.Log()); err != nil {
 			return err
@@ -85,38 +98,12 @@ func prepare(paths install.Paths) (*os.File, error) {
 	if err := os.MkdirAll(filepath.Dir(paths.Socket), 0o755); err != nil {
 		return nil, err
 	}
-	for _, dir := range []string{paths.Live(), paths.Names(), paths.Scratch()} {
+	for _, dir := range []string{paths.Live(), paths.Names(), paths.Scratch(), paths.Workspaces()} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
 	}
-	return lockDir(paths.Run(), unix.LOCK_NB)
-}
-
-func lockDir(dir string, flags int) (*os.File, error) {
-	f, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(f.Fd()), unix.LOCK_EX|flags)
-	}
-	if err != nil {
-		f.Close()
-		return nil, err
-	}
-	return f, nil
-}
-
-func listen(path string) (*net.UnixListener, error) {
-	if info, err := os.Lstat(path); err == nil && info.Mode().Type() == fs.ModeSocket {
-		os.Remove(path) // its service is gone, for we hold the lock
-	}
-	listener, err := api.Listen(path)
-	if err != nil {
-		return nil, fmt.Errorf("listen at %s: %w", path, err)
-	}
-	return listener, nil
+	return disk.Lock(paths.Run(), unix.LOCK_EX|unix.LOCK_NB)
 }
 
 func logToFile(path string) error {
@@ -170,60 +157,7 @@ func (s *service) leave() {
 }
 
 func (s *service) release() {
-	if err := firewall.ReleaseHost(s.paths.Run()); err != nil {
-		slog.Error("restore the host's network", "err", err)
+	if err := errors.Join(firewall.ReleaseHost(s.paths.Run()), s.unmountPins()); err != nil {
+		slog.Error("put the host back as it was", "err", err)
 	}
-}
-
-func (s *service) accept(listener *net.UnixListener) {
-	for {
-		conn, err := listener.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			slog.Error("accept a client", "err", err)
-			time.Sleep(100 * time.Millisecond)
-			continue
-		}
-		s.spawn(func() { s.handle(api.NewConn(conn)) })
-	}
-}
-
-func (s *service) handle(conn *api.Conn) {
-	defer conn.Close()
-	request, err := api.ReceiveRequest(conn)
-	var who caller.Caller
-	if err == nil {
-		who, err = identify(conn, request)
-	}
-	switch {
-	case err != nil:
-		api.Finish(conn, err)
-	case request.Run != nil:
-		if err := s.run(conn, who, request.Run); err != nil {
-			api.Finish(conn, err)
-		}
-	case request.Change != nil:
-		api.Finish(conn, s.forward(who, request.Change.Sandbox, request))
-	case request.Secret != nil:
-		api.Finish(conn, s.secret(conn, who, request.Secret))
-	default:
-		api.Finish(conn, errors.New("the service does not know this request; restart it after an upgrade"))
-	}
-}
-
-// identify asks the kernel who is calling.
-func identify(conn *api.Conn, request api.Request) (caller.Caller, error) {
-	peer, err := conn.Peer()
-	if err != nil {
-		return caller.Caller{}, err
-	}
-	switch {
-	case peer.Uid != 0:
-		return caller.Caller{}, errors.New("only root may use the service; run this with sudo")
-	case request.For != nil:
-		return *request.For, nil
-	}
-	return caller.Caller{GID: int(peer.Gid), Name: "root", Home: "/root"}, nil
 }

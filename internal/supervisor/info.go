@@ -51,16 +51,17 @@ func (n *info) logDenied(line string) {
 	}
 }
 
-func (s *sandbox) writeReadme(p *policy.Policy) error {
-	var b strings.Builder
-	fmt.Fprintf(&b, "# You are in the sbxd sandbox %s\n\nOnly what the rules below allow can be reached. Proxy settings make no difference.\n", s.Run.Name)
+func (b *box) writeReadme(p *policy.Policy) error {
+	s := b.s
+	var text strings.Builder
+	fmt.Fprintf(&text, "# You are in the sbxd sandbox %s\n\nOnly what the rules below allow can be reached. Proxy settings make no difference.\n", s.Run.Name)
 	list := func(title string, items []string) {
 		const most = 500
 		if len(items) > most {
 			items = append(items[:most:most], fmt.Sprintf("and %d more", len(items)-most))
 		}
 		if len(items) > 0 {
-			fmt.Fprintf(&b, "\n## %s\n\n- %s\n", title, strings.Join(items, "\n- "))
+			fmt.Fprintf(&text, "\n## %s\n\n- %s\n", title, strings.Join(items, "\n- "))
 		}
 	}
 	allowed := policy.Texts(p.Rules().Allow)
@@ -70,8 +71,8 @@ func (s *sandbox) writeReadme(p *policy.Policy) error {
 	list("Allowed", allowed)
 	list("Denied, even if allowed above", policy.Texts(p.Rules().Deny))
 	var credentials []string
-	for _, name := range slices.Sorted(maps.Keys(s.keys.Credentials)) {
-		c := s.keys.Credentials[name]
+	for _, name := range slices.Sorted(maps.Keys(b.keys.Credentials)) {
+		c := b.keys.Credentials[name]
 		line := name + ": added to requests to " + strings.Join(c.Hosts(), ", ")
 		if len(c.Env) > 0 {
 			line += ". Use $" + c.Env[0] + " as if it were the key; it holds a placeholder"
@@ -79,7 +80,7 @@ func (s *sandbox) writeReadme(p *policy.Policy) error {
 		credentials = append(credentials, line)
 	}
 	list("Keys, which are kept outside", credentials)
-	fmt.Fprintf(&b, `
+	fmt.Fprintf(&text, `
 ## If something is blocked
 
 %s/denied.log says what was blocked, and why. Do not retry it, and do not look for a way around.
@@ -87,5 +88,5 @@ If the task needs it, ask the user to run this outside the sandbox. It takes eff
 
     sbxd allow %s HOST
 `, infoDir, s.Run.Name)
-	return renameio.WriteFile(filepath.Join(s.info.dir, "README.md"), []byte(b.String()), 0o644, renameio.WithTempDir(s.info.dir))
+	return renameio.WriteFile(filepath.Join(b.info.dir, "README.md"), []byte(text.String()), 0o644, renameio.WithTempDir(b.info.dir))
 }

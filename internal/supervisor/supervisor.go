@@ -1,30 +1,34 @@
-// Package supervisor is the process that owns one sandbox, from its set-up (setup.go) to its end.
+// Package supervisor is the process that owns one sandbox, from its set-up to its end.
 //
 // The service starts it in a mount namespace and a cgroup of its own, and hands it the client's connection.
-// It needs the service no further.
+// It needs the service no further. It runs one box (box.go) at a time: those that provision the sandbox
+// (provision.go), and then the sandbox itself (start.go).
 package supervisor
 
 import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"regexp"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
 	"sbxd/creds"
 	"sbxd/internal/api"
 	"sbxd/internal/caller"
-	"sbxd/internal/firewall"
+	"sbxd/internal/config"
 	"sbxd/internal/install"
 	"sbxd/internal/keys"
 	"sbxd/internal/undo"
+	"sbxd/internal/workspace"
 	"sbxd/runtime"
 )
 
@@ -35,8 +39,16 @@ const Command = "__supervise"
 type Job struct {
 	ID     string
 	Paths  install.Paths
+	PinDir string
 	Caller caller.Caller
 	Run    api.Run
+}
+
+// NewID returns an id for a sandbox.
+func NewID() string {
+	var random [16]byte
+	rand.Read(random[:])
+	return hex.EncodeToString(random[:])
 }
 
 // IsID reports whether text could be a sandbox's id.
@@ -48,145 +60,102 @@ func Cgroup(id string) runtime.Cgroup { return runtime.Cgroup("sbxd-" + id) }
 // gracePeriod is the time between SIGTERM and SIGKILL.
 const gracePeriod = 2 * time.Second
 
+var errTimeout = errors.New("timeout")
+
 type sandbox struct {
 	Job
-	client    *api.Conn
+	admin     config.Config
+	client    *client
 	journal   *journal
-	user      user
 	ca        *creds.CA
 	keys      *keys.Ring
 	env       []string // the variables that the caller chose
-	info      info
-	root      *runtime.Root
-	container *runtime.Container
-	firewall  *firewall.Firewall
-	changing  sync.Mutex // held while the policy changes
+	system    *system
+	saved     []string // the layers that setups left, the latest first
+	workspace *workspace.Workspace
+	steps     undo.Stack
+	output    sync.WaitGroup // of a detached command, on its way to the log
+	requests  sync.WaitGroup // that must be answered before we leave
 
-	// The workload's steps are taken back before the network's, so it is never alive without its firewall.
-	workloadSteps, networkSteps undo.Stack
+	stopping context.Context // ends when the sandbox is to stop; its cause says why
+	stop     context.CancelCauseFunc
+	ended    chan struct{} // closed when the workspace has been dealt with
+
+	mu      sync.Mutex // held while the policy changes, too
+	current *box       // nil between boxes
 }
 
 // Main runs a supervisor. Whatever goes wrong with the sandbox is told to the client, not returned.
 func Main() error {
 	const clientFD, lockFD = 3, 4
 	syscall.CloseOnExec(lockFD)
-	file := os.NewFile(clientFD, "client")
-	conn, err := net.FileConn(file)
+	conn, err := api.FileConn(os.NewFile(clientFD, "client"))
 	if err != nil {
 		return fmt.Errorf("only the service starts supervisors: %w", err)
 	}
-	file.Close()
-	s := &sandbox{client: api.NewConn(conn.(*net.UnixConn))}
+	s := &sandbox{ended: make(chan struct{})}
 	if err := json.NewDecoder(os.Stdin).Decode(&s.Job); err != nil {
 		return fmt.Errorf("read the job: %w", err)
 	}
-	s.journal = newJournal(s.client, s.Job, s.info.logDenied)
-
-	status, err := s.live()
-	// The name is free before the client hears of the end, which need not wait for the slow part of the clean-up.
-	os.Remove(s.Paths.NameLink(s.Caller.UID, s.Run.Name))
-	if err != nil {
-		s.tearDown()
-		s.journal.finish(api.Event{Error: err.Error()})
-		return nil
-	}
-	var reported sync.WaitGroup
-	reported.Go(func() { s.journal.finish(api.Event{Exit: &status}) })
-	s.tearDown()
-	reported.Wait()
+	s.stopping, s.stop = context.WithCancelCause(context.Background())
+	s.client = newClient(conn, s.Job)
+	s.supervise()
 	return nil
 }
 
-func (s *sandbox) tearDown() {
-	err := s.workloadSteps.Unwind()
-	if err == nil {
-		err = s.networkSteps.Unwind()
-	}
-	if err != nil {
-		slog.Error("the service is left to clean up", "sandbox", s.Run.Name, "err", err)
-	}
-}
-
-// live returns the exit status, once every record has been made.
-func (s *sandbox) live() (int, error) {
+func (s *sandbox) supervise() {
 	terminate := make(chan os.Signal, 1)
 	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT)
-	if err := s.setUp(); err != nil {
-		return 0, err
+	go func() { <-terminate; s.stop(errors.New("its supervisor was told to end")) }()
+	context.AfterFunc(s.client.present, func() { s.stop(errors.New("its client is gone")) })
+
+	main, status, err := s.live()
+	last := api.Event{Exit: &status}
+	if err != nil {
+		last = api.Event{Error: err.Error()}
 	}
-	for _, notice := range s.keys.Notices {
-		s.journal.notice(notice)
+	if s.journal != nil {
+		s.journal.close()
 	}
-	go s.follow()
-	go func() { <-terminate; s.stop() }()
-	var timedOut atomic.Bool
+	// The name is free before the client hears of the end, which need not wait for the slow part of the clean-up.
+	os.Remove(s.Paths.NameLink(s.Caller.UID, s.Run.Name))
+	close(s.ended)
+	s.requests.Go(func() { s.client.finish(last) })
+	if err := errors.Join(main.tearDown(), s.steps.Unwind()); err != nil {
+		slog.Error("the service is left to clean up", "sandbox", s.Run.Name, "err", err)
+	}
+	s.requests.Wait()
+}
+
+// live returns the exit status once every record has been made, and the changes are safe. The box may be nil.
+func (s *sandbox) live() (*box, int, error) {
+	main, err := s.prepare()
+	if err == nil {
+		err = s.start(main)
+	}
+	if err != nil {
+		s.setCurrent(nil)
+		if cause := context.Cause(s.stopping); cause != nil {
+			err = fmt.Errorf("the sandbox did not start: %w", cause)
+		}
+		return nil, 0, errors.Join(err, main.tearDown(), s.discardWorkspace())
+	}
 	timeout := time.Duration(s.Run.TimeoutMS) * time.Millisecond
 	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() { timedOut.Store(true); s.stop() }).Stop()
+		defer time.AfterFunc(timeout, func() { s.stop(errTimeout) }).Stop()
 	}
-
-	status := s.container.Wait()
-	switch {
-	case timedOut.Load():
+	status := main.wait()
+	s.output.Wait()
+	switch cause := context.Cause(s.stopping); {
+	case errors.Is(cause, errTimeout):
 		status = api.ExitTimeout
-		s.journal.notice(fmt.Sprintf("the command was stopped at its --timeout of %s", timeout))
-	case status != 0 && s.container.OutOfMemory():
-		s.journal.notice("a process was killed for want of memory; to allow more, raise --memory")
+		s.client.notice(fmt.Sprintf("the command was stopped at its --timeout of %s", timeout))
+	case cause != nil:
+		s.client.notice("the command was stopped: " + cause.Error())
+	case status != 0 && main.container.OutOfMemory():
+		s.client.notice("a process was killed for want of memory; to allow more, raise --memory")
 	}
-	s.firewall.Linger()
-	s.changing.Lock() // for good: there is no policy to change any more
-	if err := s.firewall.Stop(); err != nil {
-		slog.Error("stop the firewall", "sandbox", s.Run.Name, "err", err)
-	}
-	return status, nil
+	return main, status, s.deliver(status)
 }
 
-func (s *sandbox) stop() {
-	s.container.Signal(syscall.SIGTERM, true)
-	time.AfterFunc(gracePeriod, s.container.Kill)
-}
-
-// follow passes on the client's signals, and ends the sandbox when the client is gone.
-func (s *sandbox) follow() {
-	const lastSignal = 64
-	for {
-		input, err := api.Receive[api.Input](s.client)
-		if err != nil {
-			s.container.Kill()
-			return
-		}
-		if input.Signal > 0 && input.Signal <= lastSignal {
-			s.container.Signal(syscall.Signal(input.Signal), input.Group)
-		}
-	}
-}
-
-// serveControl answers the requests that the service forwards.
-func (s *sandbox) serveControl(listener *net.UnixListener) {
-	for {
-		conn, err := listener.AcceptUnix()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		}
-		if err != nil {
-			time.Sleep(100 * time.Millisecond) // out of descriptors, for now
-			continue
-		}
-		go func() {
-			c := api.NewConn(conn)
-			defer c.Close()
-			request, err := api.ReceiveRequest(c)
-			if err == nil {
-				err = s.answer(request)
-			}
-			api.Finish(c, err)
-		}()
-	}
-}
-
-func (s *sandbox) answer(request api.Request) error {
-	if request.Change == nil {
-		return errors.New("this sandbox was started by an older sbxd, which does not know this request")
-	}
-	return s.change(request.Change)
-}
+func (s *sandbox) scratch(name string) string { return filepath.Join(s.Paths.Scratch(), s.ID, name) }

@@ -1,11 +1,12 @@
-// Package workspace shares the caller's directories with a sandbox.
 package workspace
 
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -13,81 +14,223 @@ import (
 
 	"sbxd/internal/api"
 	"sbxd/internal/caller"
+	"sbxd/internal/gitfiles"
 	"sbxd/runtime"
 )
 
-// Share is a directory of the host, and how a sandbox gets it.
+// Host is what every share of a sandbox has in common.
+type Host struct {
+	Root    *runtime.Root
+	Caller  caller.Caller
+	User    runtime.Owner // who owns the caller's files inside
+	Scratch string        // for what need not outlive the sandbox
+	Own     []string      // sbxd's own files, by their real paths
+	Secret  []string      // other files that must not be seen, likewise
+	Trusted []string      // and files that must not be changed, since keys come from them or through them
+}
+
+// Share is a file or directory of the host, and how a sandbox gets it.
 type Share struct {
 	Source, Target string
 	Mode           api.WorkspaceMode
-	Caller         caller.Caller
-	User           runtime.Owner // who owns the caller's files inside
-	Scratch        string        // for what is written or copied
-	Hidden         []string      // real paths that must not be seen
+	Hide           []string // patterns, as in .gitignore
+	Omit           []string // real paths to hide
+	ReadOnly       []string // real paths that cannot be changed, whatever the mode
+
+	// For cow with a fixed baseline: where the layers go, and how to choose what is copied.
+	layers string
+	top    scope
+	prefix string
+	global string
 }
 
-// Mount adds the share to root.
-func (s Share) Mount(root *runtime.Root) error {
-	source, err := s.Caller.Open(s.Source, unix.O_RDONLY|unix.O_DIRECTORY)
-	if err != nil {
-		return fmt.Errorf("cannot share %s as user %d: %w", s.Source, s.Caller.UID, errors.Unwrap(err))
+// source is a share's open source.
+type source struct {
+	*os.File // named by its real path
+	info     fs.FileInfo
+	owner    runtime.Owner // whose files the sandbox's user gets
+}
+
+func (h Host) open(path string) (source, error) {
+	var resolved string
+	err := h.Caller.Do(func() (err error) { resolved, err = filepath.EvalSymlinks(path); return err })
+	var f *os.File
+	if err == nil {
+		f, err = h.Caller.Open(resolved, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY)
 	}
-	defer source.Close()
-	info, err := source.Stat()
+	if err != nil {
+		return source{}, fmt.Errorf("cannot share %s as user %d: %w", path, h.Caller.UID, err)
+	}
+	s := source{File: f, owner: runtime.Owner{UID: h.Caller.UID, GID: h.Caller.GID}}
+	if s.info, err = f.Stat(); err != nil {
+		return s, errors.Join(err, f.Close())
+	}
+	if h.Caller.UID == 0 { // only root may act as the owner, whoever that is
+		stat := s.info.Sys().(*syscall.Stat_t)
+		s.owner = runtime.Owner{UID: int(stat.Uid), GID: int(stat.Gid)}
+	}
+	if now, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", f.Fd())); now != resolved {
+		err = fmt.Errorf("%s was moved while it was being opened", path)
+	} else if !s.info.IsDir() && !s.info.Mode().IsRegular() {
+		err = fmt.Errorf("%s is neither a file nor a directory, and cannot be shared", path)
+	}
+	for _, own := range slices.Concat(h.Own, h.Secret) {
+		if resolved == own || strings.HasPrefix(resolved, own+"/") {
+			err = fmt.Errorf("%s holds keys or sbxd's own files, and cannot be shared", path)
+		}
+	}
+	if err != nil {
+		f.Close()
+	}
+	return s, err
+}
+
+// below returns the paths that are inside dir, relative to it.
+func below(dir string, lists ...[]string) (inside []string) {
+	for _, list := range lists {
+		for _, path := range list {
+			if rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/")+"/"); ok {
+				inside = append(inside, rest)
+			}
+		}
+	}
+	return inside
+}
+
+// Mount adds the share to the sandbox's root.
+func (h Host) Mount(s Share) error {
+	from, err := h.open(s.Source)
 	if err != nil {
 		return err
 	}
-	hidden, err := s.hiddenBelow(source)
+	defer from.Close()
+	if err := h.checkKeys(s, from.Name()); err != nil {
+		return err
+	}
+	scratch, err := os.MkdirTemp(h.Scratch, "share")
 	if err != nil {
 		return err
 	}
-	tree, err := root.BindMapped(source, s.ownerOf(info.Sys().(*syscall.Stat_t)), s.User)
-	if errors.Is(err, runtime.ErrNoIDMap) && s.Mode == api.ReadWrite {
-		return fmt.Errorf("%w; share it as cow or ro, which copy it", err)
+	c := &copier{
+		who: h.Caller, source: from.File, owner: h.User.OnHost(), mapped: from.owner, prefix: s.prefix, global: s.global,
+		hide: gitfiles.Patterns(s.Hide...), conceal: below(from.Name(), h.Own, h.Secret, s.Omit),
 	}
+	var tree runtime.Tree
+	switch {
+	case s.Mode != api.CopyOnWrite:
+		if tree, err = h.lower(from, c, scratch, s.Mode); err == nil && from.info.IsDir() && (c.hide != nil || c.conceal != nil) {
+			c.target = ""
+			_, err = c.run(scope{ignored: true})
+			for _, file := range c.covered {
+				h.Root.Mask(filepath.Join(s.Target, file))
+			}
+		}
+	case from.info.IsDir():
+		tree, err = h.overlay(s, from, c, scratch)
+	default:
+		tree, err = h.copyAll(from, c, scratch)
+	}
+	if err != nil {
+		return err
+	}
+	if err := h.Root.Share(tree, s.Target, s.Mode != api.ReadOnly); err != nil {
+		return err
+	}
+	return h.protect(s, tree, below(from.Name(), s.ReadOnly))
+}
+
+// checkKeys refuses a live share that holds a key. A cover would fall off as soon as the file was replaced.
+func (h Host) checkKeys(s Share, source string) error {
+	exposed := below(source, h.Secret)
+	if s.Mode == api.ReadWrite {
+		exposed = append(exposed, below(source, h.Trusted)...)
+		if slices.Contains(h.Trusted, source) && isRegular(source) {
+			exposed = append(exposed, "")
+		}
+	}
+	if s.Mode == api.CopyOnWrite || exposed == nil {
+		return nil
+	}
+	return fmt.Errorf("%s cannot be shared as %s, because a key comes from %s; move that elsewhere, or share it as cow",
+		s.Source, s.Mode, filepath.Join(source, exposed[0]))
+}
+
+func isRegular(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
+}
+
+// lower returns the source as the sandbox's user owns it, or a copy of it where that cannot be had.
+func (h Host) lower(from source, c *copier, scratch string, mode api.WorkspaceMode) (runtime.Tree, error) {
 	// An overlay cannot write below what it shows, which it would if sbxd's state were in there.
-	if errors.Is(err, runtime.ErrNoIDMap) || err == nil && s.Mode == api.CopyOnWrite && hidden != nil {
-		tree, err = s.copy(root, source, hidden)
-		hidden = nil
+	if mode != api.CopyOnWrite || below(from.Name(), h.Own) == nil {
+		tree, err := h.Root.BindMapped(from.File, from.owner, h.User)
+		if !errors.Is(err, runtime.ErrNoIDMap) {
+			return tree, err
+		}
+		if mode == api.ReadWrite {
+			return tree, fmt.Errorf("%w; share it as cow or ro, which copy it", err)
+		}
 	}
-	if err == nil && s.Mode == api.CopyOnWrite {
-		tree, err = root.Overlay(runtime.Upper{Dir: s.Scratch, Owner: s.User, Mode: info.Mode().Perm() | 0o700, Volatile: true}, tree)
+	return h.copyAll(from, c, scratch)
+}
+
+func (h Host) copyAll(from source, c *copier, scratch string) (runtime.Tree, error) {
+	target := filepath.Join(scratch, "copy")
+	var err error
+	if from.info.IsDir() {
+		_, err = (&copier{who: c.who, source: c.source, target: target, owner: c.owner, hide: c.hide, conceal: c.conceal, all: true}).run(scope{})
+	} else {
+		err = writeCopy(target, from, from.info, c.owner)
 	}
 	if err != nil {
-		return err
+		return runtime.Tree{}, fmt.Errorf("copy %s: %w", from.Name(), err)
 	}
-	for _, path := range hidden {
-		root.Mask(filepath.Join(s.Target, path))
-	}
-	return root.Share(tree, s.Target, s.Mode != api.ReadOnly)
+	return h.Root.Bind(target)
 }
 
-// ownerOf says whose files the sandbox's user gets. Only root may act as the directory's owner, whoever that is.
-func (s Share) ownerOf(dir *syscall.Stat_t) runtime.Owner {
-	if s.Caller.UID == 0 {
-		return runtime.Owner{UID: int(dir.Uid), GID: int(dir.Gid)}
+func (h Host) overlay(s Share, from source, c *copier, scratch string) (runtime.Tree, error) {
+	if s.layers == "" { // nothing comes back from it, so it needs no baseline
+		s.layers, s.top = scratch, scope{ignored: true}
 	}
-	return runtime.Owner{UID: s.Caller.UID, GID: s.Caller.GID}
-}
-
-// hiddenBelow returns the hidden paths inside dir, relative to it.
-func (s Share) hiddenBelow(dir *os.File) (paths []string, err error) {
-	resolved, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", dir.Fd()))
-	for _, path := range s.Hidden {
-		if path == resolved {
-			return nil, fmt.Errorf("%s is sbxd's own, and cannot be shared", path)
+	c.target = filepath.Join(s.layers, baseLayer)
+	whole, err := c.run(s.top)
+	if err != nil {
+		return runtime.Tree{}, fmt.Errorf("copy %s: %w", from.Name(), err)
+	}
+	lower := []runtime.Tree{runtime.TreeAt(c.target)}
+	if !whole {
+		live, err := h.lower(from, c, scratch, api.CopyOnWrite)
+		if err != nil {
+			return runtime.Tree{}, err
 		}
-		if rest, ok := strings.CutPrefix(path, strings.TrimSuffix(resolved, "/")+"/"); ok {
-			paths = append(paths, rest)
-		}
+		lower = append(lower, live)
 	}
-	return paths, err
+	return h.Root.Overlay(runtime.Upper{Dir: s.layers, Owner: h.User, Mode: from.info.Mode().Perm() | 0o700}, lower...)
 }
 
-func (s Share) copy(root *runtime.Root, source *os.File, omit []string) (runtime.Tree, error) {
-	dir := filepath.Join(s.Scratch, "copy")
-	if err := copyTree(s.Caller, source, dir, s.User.OnHost(), omit); err != nil {
-		return runtime.Tree{}, fmt.Errorf("copy %s: %w", s.Source, err)
+// protect makes files of a share read-only.
+func (h Host) protect(s Share, tree runtime.Tree, files []string) error {
+	var share func(file string, writable bool) error
+	share = func(file string, writable bool) error {
+		// A directory that is a mount cannot be renamed, to put another file in this one's place on the host.
+		if dir := parentOf(file); dir != "" && s.Mode == api.ReadWrite {
+			if err := share(dir, true); err != nil {
+				return err
+			}
+		}
+		part, err := h.Root.BindBelow(tree, file)
+		if errors.Is(err, fs.ErrNotExist) { // it is hidden
+			return nil
+		} else if err != nil {
+			return err
+		}
+		return h.Root.Share(part, filepath.Join(s.Target, file), writable)
 	}
-	return root.Bind(dir)
+	for _, file := range files {
+		if err := share(file, false); err != nil {
+			return err
+		}
+	}
+	return nil
 }

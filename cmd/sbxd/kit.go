@@ -1,0 +1,122 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sbxd/internal/audit"
+	"sbxd/internal/caller"
+	"sbxd/internal/policy"
+)
+
+type kitInfo struct {
+	Name        string `json:"name"`
+	Description string `json:"description"`
+}
+
+func kitCommand() *cobra.Command {
+	return group("kit", "See what kits open", lister("List the kits that are built in", listKits), &cobra.Command{
+		Use: "show KIT", Short: "Say what a kit opens and installs, and which key goes where", Args: arguments(1, 1),
+		RunE: func(cmd *cobra.Command, args []string) error { return showKit(cmd.OutOrStdout(), args[0]) },
+	})
+}
+
+func listKits(out io.Writer, asJSON bool) error {
+	var kits []kitInfo
+	for _, name := range policy.BuiltInKits() {
+		kit, err := new(policy.Loader).LoadKit(name)
+		if err != nil {
+			return err
+		}
+		kits = append(kits, kitInfo{name, kit.Description})
+	}
+	return printList(out, asJSON, "NAME\tDESCRIPTION", kits, func(k kitInfo) string { return k.Name + "\t" + k.Description })
+}
+
+func showKit(out io.Writer, name string) error {
+	who, err := caller.Current()
+	if err != nil {
+		return err
+	}
+	all := &policy.Loader{Home: who.Home}
+	var own *policy.File
+	if err := who.Do(func() (err error) { own, err = all.LoadKit(name); return err }); err != nil {
+		return err
+	}
+	fmt.Fprintln(out, audit.Printable(strings.TrimSuffix(name+": "+own.Description, ": ")))
+	section := func(title string, lines ...string) {
+		if len(lines) > 0 {
+			fmt.Fprintf(out, "\n%s\n", audit.Printable(title))
+		}
+		for _, line := range lines {
+			fmt.Fprintln(out, " ", audit.Printable(line))
+		}
+	}
+	section("Allows", describeRules(policy.Texts(all.Allow), all.AllowFrom)...)
+	section("Denies", policy.Texts(all.Deny)...)
+	for _, key := range slices.Sorted(maps.Keys(all.Credentials)) {
+		section("Sends your key "+key+map[bool]string{true: ", if you have one"}[all.Credentials[key].Optional], describeCredential(key, all.Credentials[key])...)
+	}
+	for _, setup := range all.Setups {
+		lines := describeRules(setup.Allow, setup.AllowFrom)
+		for i := range lines {
+			lines[i] = "allows " + lines[i]
+		}
+		for _, command := range setup.Run {
+			lines = append(lines, strings.Split("$ "+command, "\n")...)
+		}
+		section("Sets up once, for "+setup.Name, lines...)
+	}
+	var env, files, volumes []string
+	for _, variable := range slices.Sorted(maps.Keys(all.Env)) {
+		env = append(env, variable+"="+all.Env[variable])
+	}
+	for _, f := range all.Files {
+		files = append(files, f.Target)
+	}
+	for _, v := range all.Volumes {
+		volumes = append(volumes, v.Target+" in the volume "+v.Name)
+	}
+	section("Sets", env...)
+	section("Writes", files...)
+	section("Keeps between runs", volumes...)
+	section("Brings in with --agent-settings", all.AgentSettings...)
+	if all.Command != nil {
+		section("Runs", strings.Join(all.Command, " "))
+	}
+	return nil
+}
+
+func describeRules(rules, allowFrom []string) []string {
+	for _, command := range allowFrom {
+		rules = append(rules, "the hosts that this prints: "+command)
+	}
+	return rules
+}
+
+func describeCredential(name string, c policy.Credential) []string {
+	from := "from `sbxd secret set " + name + "`"
+	if len(c.Env) > 0 {
+		from += " or your $" + c.Env[0] + "; inside, $" + strings.Join(c.Env, " and $") + " is a placeholder"
+	}
+	lines := []string{from}
+	for _, i := range c.Inject {
+		how := "in place of the placeholder"
+		switch {
+		case i.Header != "":
+			how = "as " + i.Header + ": " + cmp.Or(i.Value, "{secret}")
+		case i.Basic != nil:
+			how = fmt.Sprintf("as the Basic password of %q", *i.Basic)
+		case i.Query != "":
+			how = "as ?" + i.Query + "="
+		}
+		lines = append(lines, "to "+i.On+" "+how)
+	}
+	return lines
+}

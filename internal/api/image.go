@@ -1,0 +1,6 @@
+package api
+
+// Image chooses the sandbox's root.
+type Image struct {
+	Ref string `json:"ref,omitempty"`
+}

@@ -1,0 +1,86 @@
+package api
+
+import (
+	"net/netip"
+
+	"sbxd/internal/policy"
+)
+
+// WorkspaceMode says how the project, or a mount, is shared.
+type WorkspaceMode string
+
+// The modes.
+const (
+	CopyOnWrite WorkspaceMode = "cow"
+	ReadWrite   WorkspaceMode = "rw"
+	ReadOnly    WorkspaceMode = "ro"
+	NoWorkspace WorkspaceMode = "none"
+)
+
+// OnDeny says what a client sees of a refusal.
+type OnDeny string
+
+// The choices.
+const (
+	Explain OnDeny = "explain"
+	Refuse  OnDeny = "refuse"
+	Ask     OnDeny = "ask"
+)
+
+// Run starts a sandbox. Unless it is detached, it ends if the connection does.
+type Run struct {
+	Name     string    `json:"name,omitempty"`
+	Args     []Bytes   `json:"args,omitempty"`
+	Env      []Bytes   `json:"env,omitempty"`  // KEY=VALUE
+	Path     Bytes     `json:"path,omitempty"` // the caller's PATH, of which the system's directories are used
+	Root     bool      `json:"root,omitempty"`
+	Terminal *Terminal `json:"terminal,omitempty"`
+	Detach   bool      `json:"detach,omitempty"`
+	Keep     bool      `json:"keep,omitempty"`
+	NotFound string    `json:"not_found,omitempty"` // advice, should the command not be found
+
+	Dir       Bytes         `json:"dir,omitempty"`
+	Workspace WorkspaceMode `json:"workspace"`
+	Hide      []string      `json:"hide,omitempty"`     // patterns, as in .gitignore
+	Outputs   []Bytes       `json:"outputs,omitempty"`  // real paths of what the client writes, which the sandbox must not see
+	Policies  []Bytes       `json:"policies,omitempty"` // real paths of what the sandbox must not change
+	Mounts    []Mount       `json:"mounts,omitempty"`
+	Image     *Image        `json:"image,omitempty"`
+	policy.Provision
+
+	Allow   []string `json:"allow,omitempty"`
+	Deny    []string `json:"deny,omitempty"`
+	OnDeny  OnDeny   `json:"on_deny"`
+	Records bool     `json:"records,omitempty"` // send every audit record
+	Inspect bool     `json:"inspect,omitempty"`
+	Ports   []Port   `json:"ports,omitempty"`
+
+	Credentials map[string]policy.Credential `json:"credentials,omitempty"`
+	Secrets     map[string]*policy.Secret    `json:"secrets,omitempty"`
+	HostEnv     []Bytes                      `json:"host_env,omitempty"` // the caller's variables, for the sources of keys; never passed inside
+
+	Memory    int64   `json:"memory,omitempty"`
+	CPUs      float64 `json:"cpus,omitempty"`
+	PIDs      int64   `json:"pids,omitempty"`
+	TimeoutMS int64   `json:"timeout_ms,omitempty"`
+}
+
+// Terminal asks for a pty.
+type Terminal struct {
+	Rows    uint16 `json:"rows"`
+	Columns uint16 `json:"columns"`
+	Stderr  bool   `json:"stderr,omitempty"` // errors go to it too
+}
+
+// Mount shares a file or directory beside the project.
+type Mount struct {
+	Source Bytes         `json:"source"`
+	Target Bytes         `json:"target"` // absolute, or starting with ~/
+	Mode   WorkspaceMode `json:"mode"`
+}
+
+// Port publishes a TCP port of the sandbox.
+type Port struct {
+	Host netip.AddrPort `json:"host"`
+	Port uint16         `json:"port"`
+}

@@ -1,0 +1,118 @@
+package api
+
+import "time"
+
+// Target names one of the caller's sandboxes. Root may name another user's.
+type Target struct {
+	Sandbox string `json:"sandbox"`
+}
+
+// Exec runs another command in a sandbox. The connection is then used as that of a Run.
+type Exec struct {
+	Target
+	Args     []Bytes   `json:"args,omitempty"`
+	Env      []Bytes   `json:"env,omitempty"`
+	Terminal *Terminal `json:"terminal,omitempty"`
+}
+
+// Logs asks for the output of a detached sandbox.
+type Logs struct {
+	Target
+	Follow bool `json:"follow,omitempty"`
+}
+
+// Output is some of what a detached sandbox wrote.
+type Output struct {
+	Stream Stream `json:"stream"`
+	Data   Bytes  `json:"data"`
+}
+
+// Delete removes a sandbox.
+type Delete struct {
+	Target
+	Force bool `json:"force,omitempty"` // even if it runs, or has changes that were not taken out
+}
+
+// Diff asks for a sandbox's Changes. The client may answer with an Input that says it has saved them.
+type Diff struct {
+	Target
+	Archive bool `json:"archive,omitempty"`
+}
+
+// State says where a sandbox is in its life.
+type State string
+
+// The states.
+const (
+	Starting State = "starting"
+	Running  State = "running"
+	Exited   State = "exited"
+)
+
+// SandboxInfo describes a sandbox.
+type SandboxInfo struct {
+	Name    string    `json:"name"`
+	ID      string    `json:"id"`
+	UID     int       `json:"uid"`
+	User    string    `json:"user,omitempty"`
+	State   State     `json:"state"`
+	Exit    *int      `json:"exit,omitempty"` // missing if its supervisor died
+	Created time.Time `json:"created,omitzero"`
+	Project Bytes     `json:"project,omitempty"`
+	Command []Bytes   `json:"command,omitempty"`
+	Ports   []Port    `json:"ports,omitempty"`
+}
+
+// Changes is what a sandbox did to its project. It comes with a descriptor for each of Streams.
+type Changes struct {
+	Name     string       `json:"name"`
+	Project  Bytes        `json:"project"`
+	Prefix   Bytes        `json:"prefix,omitempty"` // of the project, in its repository
+	Changed  []FileChange `json:"changed,omitempty"`
+	Ignored  int          `json:"ignored,omitempty"`
+	Refs     []string     `json:"refs,omitempty"`     // in the bundle
+	Problems []string     `json:"problems,omitempty"` // what is in neither, and why
+	Streams  []Stream     `json:"streams,omitempty"`
+}
+
+// The streams of Changes.
+const (
+	Patch   Stream = "patch"
+	Bundle  Stream = "bundle"
+	Archive Stream = "archive" // a zip file with each changed file in before/, after/ or both
+)
+
+// FileStatus says what became of a file.
+type FileStatus string
+
+// The statuses.
+const (
+	Added    FileStatus = "added"
+	Modified FileStatus = "modified"
+	Deleted  FileStatus = "deleted"
+)
+
+// FileChange describes one changed file.
+type FileChange struct {
+	Path       Bytes      `json:"path"`
+	Status     FileStatus `json:"status"`
+	Insertions int        `json:"insertions,omitempty"`
+	Deletions  int        `json:"deletions,omitempty"`
+	Binary     bool       `json:"binary,omitempty"`
+	Caution    string     `json:"caution,omitempty"` // why it deserves a look before it is applied
+}
+
+// Volume works on the caller's volumes.
+type Volume struct {
+	Action Action `json:"action"`
+	Name   string `json:"name,omitempty"`
+}
+
+// VolumeInfo describes a volume.
+type VolumeInfo struct {
+	Name    string    `json:"name"`
+	UID     int       `json:"uid"`
+	Created time.Time `json:"created"`
+	Bytes   int64     `json:"bytes"`
+	InUse   bool      `json:"in_use"`
+}

@@ -1,0 +1,101 @@
+package gitfiles
+
+import (
+	"errors"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+// Ignore is a stack of ignore files, the innermost on top. Nil ignores nothing.
+type Ignore struct {
+	outer    *Ignore
+	dir      string // of the file; empty, or ending in a slash
+	patterns []pattern
+}
+
+type pattern struct {
+	glob                       string
+	negated, dirOnly, anchored bool
+	literal, suffix            bool // the glob needs no matcher: it is a name, or * and an ending
+}
+
+// Push returns the stack with the text of an ignore file in dir on top.
+func (i *Ignore) Push(dir, text string) *Ignore {
+	top := &Ignore{outer: i, dir: strings.TrimPrefix(dir+"/", "/")}
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
+		if p, ok := parsePattern(line); ok {
+			top.patterns = append(top.patterns, p)
+		}
+	}
+	if top.patterns == nil {
+		return i
+	}
+	return top
+}
+
+func parsePattern(line string) (p pattern, ok bool) {
+	const longest, mostStars = 1024, 12 // matching is not linear, and the workload may have written the file
+	line = strings.TrimRight(line, "\r\n")
+	p.glob = strings.TrimRight(line, " ")
+	if strings.HasSuffix(p.glob, `\`) && len(p.glob) < len(line) {
+		p.glob += " "
+	}
+	if p.glob == "" || p.glob[0] == '#' || len(p.glob) > longest || strings.Count(p.glob, "*") > mostStars {
+		return p, false
+	}
+	p.glob, p.negated = strings.CutPrefix(p.glob, "!")
+	p.glob, p.dirOnly = strings.CutSuffix(p.glob, "/")
+	p.anchored = strings.Contains(p.glob, "/")
+	p.glob = strings.TrimPrefix(p.glob, "/")
+	const special = `*?[\`
+	p.literal = !strings.ContainsAny(p.glob, special)
+	p.suffix = !p.anchored && strings.HasPrefix(p.glob, "*") && !strings.ContainsAny(p.glob[1:], special)
+	if !p.literal && !p.suffix {
+		p.glob = strings.NewReplacer(`\{`, `\{`, `\}`, `\}`, "{", `\{`, "}", `\}`).Replace(p.glob)
+		if inside, ok := strings.CutSuffix(p.glob, "/**"); ok { // to git, that is not the directory itself
+			p.glob = inside + "/*/**"
+		}
+	}
+	return p, p.glob != ""
+}
+
+// Matches reports whether the file at a path is ignored. Whether a directory above it is, the caller must know.
+func (i *Ignore) Matches(file string, isDir bool) bool {
+	name := path.Base(file)
+	for ; i != nil; i = i.outer {
+		for _, p := range slices.Backward(i.patterns) {
+			subject := name
+			if p.anchored {
+				subject = strings.TrimPrefix(file, i.dir)
+			}
+			if (isDir || !p.dirOnly) && p.matches(subject) {
+				return !p.negated
+			}
+		}
+	}
+	return false
+}
+
+func (p pattern) matches(subject string) bool {
+	switch {
+	case p.literal:
+		return subject == p.glob
+	case p.suffix:
+		return strings.HasSuffix(subject, p.glob[1:])
+	}
+	return doublestar.MatchUnvalidated(p.glob, subject)
+}
+
+// Patterns returns a stack with one ignore file, at the top directory.
+func Patterns(lines ...string) *Ignore { return (*Ignore)(nil).Push("", strings.Join(lines, "\n")) }
+
+// CheckPattern refuses a line that would match nothing.
+func CheckPattern(line string) error {
+	if p, ok := parsePattern(line); !ok || strings.Contains(line, "\n") || strings.Contains("/"+p.glob, "/../") || !doublestar.ValidatePattern(p.glob) {
+		return errors.New("write a pattern as in .gitignore, such as .env, *.pem or /secrets/")
+	}
+	return nil
+}

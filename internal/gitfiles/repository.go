@@ -1,0 +1,111 @@
+// Package gitfiles reads git's files without running git, which would obey whatever a repository's configuration says.
+package gitfiles
+
+import (
+	"bytes"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/go-git/go-git/v5/plumbing/format/config"
+	"github.com/go-git/go-git/v5/plumbing/format/index"
+	"golang.org/x/sys/unix"
+)
+
+// ReadFile returns the text of a regular file. Like git, it takes one that cannot be read as empty.
+func ReadFile(file string) string {
+	f, err := os.OpenFile(file, os.O_RDONLY|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	return ReadAll(f)
+}
+
+// ReadAll is ReadFile for an open file.
+func ReadAll(f *os.File) string {
+	const most = 256 << 20
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
+		return ""
+	}
+	text, _ := io.ReadAll(io.LimitReader(f, most))
+	return string(text)
+}
+
+// Repository is a working tree and its git directories, by their real paths.
+type Repository struct {
+	Root   string
+	Dir    string // has HEAD and the index
+	Common string // has the objects and the branches; it differs from Dir in a linked worktree
+}
+
+// Find returns the repository that dir is in.
+func Find(dir string) (Repository, bool) {
+	for ; ; dir = filepath.Dir(dir) {
+		if r, ok := Open(dir); ok || dir == "/" {
+			return r, ok
+		}
+	}
+}
+
+// Open returns the repository whose working tree is root.
+//
+// A .git file can name any directory, and so have it shared. It is believed only if that directory names root in turn.
+func Open(root string) (Repository, bool) {
+	dotGit := filepath.Join(root, ".git")
+	r := Repository{root, dotGit, dotGit}
+	info, err := os.Lstat(dotGit)
+	if err != nil || info.IsDir() {
+		return r, err == nil && ReadFile(dotGit+"/HEAD") != ""
+	}
+	named, ok := strings.CutPrefix(ReadFile(dotGit), "gitdir: ")
+	r.Dir = resolve(root, named)
+	if r.Common = r.Dir; !ok || r.Dir == "" {
+		return r, false
+	}
+	if common := ReadFile(r.Dir + "/commondir"); common != "" {
+		r.Common = resolve(r.Dir, common)
+		return r, r.Dir == filepath.Join(r.Common, "worktrees", filepath.Base(r.Dir)) && resolve(r.Dir, ReadFile(r.Dir+"/gitdir")) == dotGit
+	}
+	return r, resolve(r.Dir, r.option("core", "worktree")) == root
+}
+
+// resolve returns the real path of a file that is named in dir, or "".
+func resolve(dir, file string) string {
+	if file = strings.TrimSpace(file); !filepath.IsAbs(file) {
+		file = dir + "/" + file
+	}
+	resolved, _ := filepath.EvalSymlinks(file)
+	return resolved
+}
+
+func parseConfig(file string) *config.Config {
+	c := config.New()
+	_ = config.NewDecoder(strings.NewReader(strings.TrimPrefix(ReadFile(file), "\ufeff"))).Decode(c) // what came before an error counts
+	return c
+}
+
+func (r Repository) option(section, key string) string {
+	return parseConfig(r.Common + "/config").Section(section).Option(key)
+}
+
+// SHA256 reports whether objects are named by SHA-256.
+func (r Repository) SHA256() bool {
+	return strings.EqualFold(r.option("extensions", "objectformat"), "sha256")
+}
+
+// Tracked returns the files in the index and their directories, each with prefix before it. No ignore rule applies to them.
+func (r Repository) Tracked(prefix string) map[string]bool {
+	var parsed index.Index
+	// The entries come first, so an extension that the library does not know costs nothing.
+	_ = index.NewDecoder(bytes.NewBufferString(ReadFile(r.Dir + "/index"))).Decode(&parsed)
+	tracked := map[string]bool{}
+	for _, entry := range parsed.Entries {
+		for name := path.Join(prefix, entry.Name); name != "." && name != "/" && !tracked[name]; name = path.Dir(name) {
+			tracked[name] = true
+		}
+	}
+	return tracked
+}

@@ -1,0 +1,52 @@
+package keys
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"sbxd/internal/policy"
+)
+
+// noteFiles adds what a source reads or runs to Files and Trusted.
+func (r *Ring) noteFiles(host Host, s *policy.Secret) {
+	file, used := s.File, s.Command
+	if s.GitHubApp != nil {
+		file = s.GitHubApp.KeyFile
+	}
+	if len(used) > 0 && !strings.Contains(used[0], "/") {
+		used = used[1:len(used):len(used)]
+		for _, dir := range filepath.SplitList(host.getenv("PATH")) {
+			used = append(used, filepath.Join(dir, s.Command[0]))
+		}
+	}
+	_ = host.Caller.Do(func() error { // what the caller cannot reach, no source can
+		for _, path := range append([]string{file}, used...) {
+			if path = host.Caller.Expand(path); filepath.IsAbs(path) {
+				r.Trusted = append(r.Trusted, trail(path)...)
+			}
+		}
+		if resolved, err := filepath.EvalSymlinks(host.Caller.Expand(file)); file != "" && err == nil {
+			r.Files = append(r.Files, resolved)
+		}
+		return nil
+	})
+}
+
+// trail returns the real path of each directory, symlink and file that the kernel meets on its way to path.
+func trail(path string) (met []string) {
+	const longest = 1024 // a loop of symlinks ends here
+	at := "/"
+	for rest := path; rest != "" && len(met) < longest; {
+		var name string
+		name, rest, _ = strings.Cut(rest, "/")
+		at = filepath.Join(at, name)
+		met = append(met, at)
+		if target, err := os.Readlink(at); err == nil {
+			if at, rest = filepath.Dir(at), target+"/"+rest; filepath.IsAbs(target) {
+				at = "/"
+			}
+		}
+	}
+	return met
+}

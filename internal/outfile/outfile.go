@@ -1,0 +1,134 @@
+// Package outfile writes files for the caller, with the caller's rights, in places that a workload may have prepared.
+package outfile
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"sbxd/internal/caller"
+)
+
+// File is a place to write. Its directory is held open, so swapping a symlink later leads nowhere else.
+type File struct {
+	Path string // the real one
+
+	who    caller.Caller
+	dir    *os.Root
+	stream *os.File // a pipe or a device, which is written as it is
+}
+
+// Open finds the place. It refuses to follow a symlink in the project, which a workload may have planted.
+func Open(who caller.Caller, project, path string) (f *File, err error) {
+	f = &File{who: who}
+	if f.Path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	if stream, ok := map[string]*os.File{"/dev/stdout": os.Stdout, "/dev/stderr": os.Stderr}[f.Path]; ok {
+		f.stream = stream // under sudo, the caller may not be able to open them again
+		return f, nil
+	}
+	return f, who.Do(func() error { return f.locate(project) })
+}
+
+func (f *File) locate(project string) error {
+	for p := f.Path; p != "/" && project != ""; p = filepath.Dir(p) {
+		dir, _ := filepath.EvalSymlinks(filepath.Dir(p)) // opening it reports what is missing
+		if _, err := os.Readlink(p); err == nil && strings.HasPrefix(dir+"/", project+"/") {
+			return fmt.Errorf("%s is a symlink in the project, which a sandbox could have made; remove it, or name its target", p)
+		}
+	}
+	info, err := os.Stat(f.Path)
+	switch {
+	case err == nil && !info.Mode().IsRegular():
+		f.stream, err = os.OpenFile(f.Path, os.O_WRONLY|unix.O_NOCTTY, 0)
+		return err
+	case err == nil:
+		f.Path, err = filepath.EvalSymlinks(f.Path)
+	case errors.Is(err, fs.ErrNotExist):
+		var dir string
+		dir, err = filepath.EvalSymlinks(filepath.Dir(f.Path))
+		f.Path = filepath.Join(dir, filepath.Base(f.Path))
+	}
+	if err != nil {
+		return err
+	}
+	dir, err := os.OpenRoot(filepath.Dir(f.Path))
+	if err != nil {
+		return err
+	}
+	f.dir = dir
+	opened, err := dir.Open(".")
+	if err != nil {
+		return err
+	}
+	defer opened.Close()
+	if now, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", opened.Fd())); now != dir.Name() {
+		return fmt.Errorf("%s was moved while it was being opened", dir.Name())
+	}
+	if err := unix.Faccessat2(int(opened.Fd()), ".", unix.W_OK, unix.AT_EACCESS); err != nil && info == nil {
+		return &os.PathError{Op: "write in", Path: dir.Name(), Err: err}
+	}
+	return nil
+}
+
+// IsStream reports whether the file is a pipe or a device.
+func (f *File) IsStream() bool { return f.stream != nil }
+
+func (f *File) open(flags int) (file *os.File, err error) {
+	err = f.who.Do(func() error {
+		if info, err := f.dir.Lstat(filepath.Base(f.Path)); err == nil && !info.Mode().IsRegular() {
+			return fmt.Errorf("%s is no longer a regular file", f.Path)
+		}
+		file, err = f.dir.OpenFile(filepath.Base(f.Path), flags|unix.O_NONBLOCK, 0o600)
+		return err
+	})
+	return file, err
+}
+
+// Append opens the file for adding to it. A new one is private.
+func (f *File) Append() (*os.File, error) {
+	if f.stream != nil {
+		return f.stream, nil
+	}
+	return f.open(os.O_WRONLY | os.O_CREATE | os.O_APPEND)
+}
+
+// Read opens the file for reading. If there is none, the error is fs.ErrNotExist.
+func (f *File) Read() (*os.File, error) {
+	if f.stream != nil {
+		return nil, fs.ErrNotExist
+	}
+	return f.open(os.O_RDONLY)
+}
+
+// Replace puts the content on disk whole, or leaves the file as it was.
+func (f *File) Replace(content io.Reader) error {
+	if f.stream != nil {
+		_, err := io.Copy(f.stream, content)
+		return err
+	}
+	return f.who.Do(func() error {
+		temporary := ".sbxd-" + rand.Text()
+		file, err := f.dir.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+		if err != nil {
+			return fmt.Errorf("%s: %w", f.Path, errors.Unwrap(err))
+		}
+		_, err = io.Copy(file, content)
+		if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
+			err = f.dir.Rename(temporary, filepath.Base(f.Path))
+		}
+		if err != nil {
+			return errors.Join(fmt.Errorf("%s: %w", f.Path, cmp.Or(errors.Unwrap(err), err)), f.dir.Remove(temporary))
+		}
+		return nil
+	})
+}

@@ -1,0 +1,136 @@
+// Package output keeps what a detached sandbox writes, up to a limit.
+package output
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"sbxd/internal/api"
+)
+
+// The log is JSON Lines. When the current file is full, it replaces the older one.
+const (
+	version        = 1
+	current, older = "output.jsonl", "output.1.jsonl"
+	fileSize       = 16 << 20
+)
+
+type line struct {
+	V int `json:"v"`
+	api.Output
+}
+
+// Log writes a log. It is safe for concurrent use.
+type Log struct {
+	dir string
+
+	mu   sync.Mutex
+	file *os.File
+	size int
+}
+
+// Create starts a log in dir.
+func Create(dir string) (*Log, error) {
+	l := &Log{dir: dir}
+	return l, l.open()
+}
+
+func (l *Log) open() (err error) {
+	l.size = 0
+	l.file, err = os.OpenFile(filepath.Join(l.dir, current), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	return err
+}
+
+// Add logs data. What the disk has no room for is dropped, since the command must not stall.
+func (l *Log) Add(stream api.Stream, data []byte) {
+	text, _ := json.Marshal(line{version, api.Output{Stream: stream, Data: api.Bytes(data)}}) // it cannot fail
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.size >= fileSize && os.Rename(filepath.Join(l.dir, current), filepath.Join(l.dir, older)) == nil {
+		l.file.Close()
+		_ = l.open()
+	}
+	n, _ := l.file.Write(append(text, '\n'))
+	l.size += n
+}
+
+// Copy logs all that r holds.
+func (l *Log) Copy(stream api.Stream, r io.Reader) {
+	for buffer := make([]byte, 32<<10); ; {
+		n, err := r.Read(buffer)
+		if n > 0 {
+			l.Add(stream, buffer[:n])
+		}
+		if err != nil {
+			return
+		}
+	}
+}
+
+// Read passes on the log in dir, and goes on while growing says so. Without a log, it fails with fs.ErrNotExist.
+func Read(ctx context.Context, dir string, growing func() bool, use func(api.Output) error) error {
+	if err := readFile(ctx, filepath.Join(dir, older), func(*os.File) bool { return false }, use); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	path := filepath.Join(dir, current)
+	for replaced := true; replaced; {
+		err := readFile(ctx, path, func(f *os.File) bool {
+			more := growing()
+			ours, _ := f.Stat()
+			now, err := os.Stat(path)
+			replaced = err == nil && !os.SameFile(ours, now)
+			return more && !replaced
+		}, use)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func readFile(ctx context.Context, path string, growing func(*os.File) bool, use func(api.Output) error) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	var text []byte
+	for r, more := bufio.NewReader(f), true; ; {
+		part, err := r.ReadBytes('\n')
+		switch text = append(text, part...); {
+		case err == nil:
+			if err := useLine(text, use); err != nil {
+				return err
+			}
+			text = nil
+		case !errors.Is(err, io.EOF):
+			return err
+		case !more || ctx.Err() != nil:
+			return nil
+		default: // one more pass gets what was written before it stopped
+			if more = growing(f); more {
+				time.Sleep(50 * time.Millisecond)
+			}
+		}
+	}
+}
+
+func useLine(text []byte, use func(api.Output) error) error {
+	var l line
+	if json.Unmarshal(text, &l) != nil {
+		return nil //nolint:nilerr // A full disk cut it short.
+	}
+	if l.V != version {
+		return fmt.Errorf("the log is in version %d of the format; upgrade sbxd", l.V)
+	}
+	return use(l.Output)
+}

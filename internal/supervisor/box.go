@@ -1,0 +1,182 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"sbxd/internal/api"
+	"sbxd/internal/audit"
+	"sbxd/internal/firewall"
+	"sbxd/internal/keys"
+	"sbxd/internal/policy"
+	"sbxd/internal/thread"
+	"sbxd/internal/trust"
+	"sbxd/internal/undo"
+	"sbxd/runtime"
+)
+
+// box is a container and its firewall.
+type box struct {
+	s       *sandbox
+	user    user
+	rules   *policy.Policy // at the start
+	keys    *keys.Ring
+	env     []string
+	dir     string
+	scratch string
+	main    bool // it is the sandbox itself, and gets the project, the mounts and the volumes
+
+	shell, searchPath string
+
+	info      info
+	network   *os.File
+	root      *runtime.Root
+	container *runtime.Container
+	firewall  *firewall.Firewall
+	process   *runtime.Process
+	held      []io.Closer // volumes and ports, which are free again before the client hears of the end
+
+	// The workload's steps are taken back before the network's, so it is never alive without its firewall.
+	workloadSteps, networkSteps undo.Stack
+}
+
+// build makes the firewall and the container side by side. Nothing of the workload's runs yet.
+func (b *box) build() error {
+	s := b.s
+	err := b.networkSteps.Do("namespace", func() (err error) { b.network, err = thread.NewNetwork(); return err },
+		func() error { return b.network.Close() })
+	if err != nil {
+		return err
+	}
+	var parallel errgroup.Group
+	parallel.Go(func() (err error) {
+		config := firewall.Config{
+			ID: s.ID, Name: s.Run.Name, Network: b.network, RunDir: s.Paths.Run(), Admin: s.admin, Policy: b.rules,
+			Record: b.record, Notice: s.client.notice, Certificate: s.ca.Leaf, Keys: b.keys,
+			Explain: s.Run.OnDeny != api.Refuse, Ask: s.Run.OnDeny == api.Ask,
+		}
+		if b.main {
+			config.PinDir = s.PinDir
+		}
+		b.firewall, err = firewall.Start(config, &b.networkSteps)
+		return err
+	})
+	parallel.Go(b.create)
+	if err := parallel.Wait(); err != nil {
+		return err
+	}
+	return b.workloadSteps.Do("hooks", func() error { return b.firewall.Guard(b.container.CgroupPath()) }, nil)
+}
+
+func (b *box) record(r audit.Record) {
+	if line := b.s.journal.record(r); line != "" {
+		b.info.logDenied(line)
+	}
+}
+
+func (b *box) create() error {
+	s := b.s
+	for _, step := range []struct {
+		name        string
+		do, release func() error
+	}{
+		{"stage", func() (err error) { b.root, err = runtime.NewRoot(b.scratch, s.saved); return err }, func() error { return b.root.Close() }},
+		{"system", b.addSystem, nil},
+		{"files", b.writeFiles, nil},
+		{"trust", func() error { return trust.Install(b.root, s.ca.Certificate(), b.user.home, b.user.Owner) }, nil},
+		{"info", func() error { return b.info.mount(b.root) }, b.info.close},
+		{"readme", func() error { return b.writeReadme(b.rules) }, nil},
+		{"shares", b.addShares, nil},
+		{"container", func() (err error) {
+			for _, file := range s.keys.Files {
+				b.root.Mask(file)
+			}
+			b.container, err = runtime.Create(runtime.Spec{
+				Hostname: s.Run.Name, Cgroup: Cgroup(s.ID), Network: b.network, User: b.user.Owner, NoSetID: b.writesToHost(),
+				Limits: runtime.Limits{Memory: s.Run.Memory, CPUs: s.Run.CPUs, PIDs: s.Run.PIDs},
+			}, b.root)
+			return err
+		}, func() error { return b.container.Destroy() }},
+	} {
+		if err := b.workloadSteps.Do(step.name, step.do, step.release); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// start runs the box's first command, unless the sandbox is stopping.
+func (b *box) start(command runtime.Command, streams *runtime.Streams) (*runtime.Process, error) {
+	b.s.mu.Lock() // so that `sbxd exec` neither comes first nor finds no box
+	defer b.s.mu.Unlock()
+	err := b.workloadSteps.Do("command", func() (err error) {
+		if err = b.s.stopping.Err(); err == nil {
+			b.process, err = b.container.Start(command, streams)
+		}
+		return err
+	}, nil)
+	if err == nil {
+		b.s.current = b
+	}
+	return b.process, err
+}
+
+// wait returns the command's exit status, once all that it did is on record.
+func (b *box) wait() int {
+	s := b.s
+	defer context.AfterFunc(s.client.present, b.container.Kill)()
+	defer context.AfterFunc(s.stopping, func() {
+		b.process.Signal(syscall.SIGTERM, true)
+		time.AfterFunc(gracePeriod, b.container.Kill)
+	})()
+	status := b.process.Wait()
+	b.firewall.Linger()
+	b.letGo()
+	s.setCurrent(nil)
+	if err := b.firewall.Stop(); err != nil {
+		slog.Error("stop the firewall", "sandbox", s.Run.Name, "err", err)
+	}
+	return status
+}
+
+func (b *box) letGo() {
+	for _, held := range b.held {
+		held.Close()
+	}
+	b.held = nil
+}
+
+// tearDown does nothing on a nil box.
+func (b *box) tearDown() error {
+	if b == nil {
+		return nil
+	}
+	b.letGo()
+	if err := b.workloadSteps.Unwind(); err != nil {
+		return err
+	}
+	return b.networkSteps.Unwind()
+}
+
+func (s *sandbox) setCurrent(b *box) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.current = b
+}
+
+// inBox calls use with the box that is running, which does not end meanwhile. So use must not wait for a client.
+func (s *sandbox) inBox(use func(*box) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.current == nil {
+		return errors.New("the sandbox " + s.Run.Name + " is starting or ending")
+	}
+	return use(s.current)
+}

@@ -1,0 +1,51 @@
+package supervisor
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/docker/go-units"
+
+	"sbxd/internal/disk"
+)
+
+// watchDisk keeps the caller within the administrator's limit. Few filesystems have quotas on, so it measures.
+func (s *sandbox) watchDisk() error {
+	if s.admin.Limits.Disk == 0 {
+		return nil
+	}
+	if err := s.checkDisk(); err != nil {
+		return err
+	}
+	go func() {
+		const shortestPause, idlePerWork = 250 * time.Millisecond, 10
+		for pause := shortestPause; s.stopping.Err() == nil; {
+			time.Sleep(pause)
+			began := time.Now()
+			if err := s.checkDisk(); err != nil {
+				s.stop(err)
+				_ = s.inBox(func(b *box) error { b.container.Kill(); return nil }) // it gets no time to write more
+			}
+			pause = max(shortestPause, idlePerWork*time.Since(began))
+		}
+	}()
+	return nil
+}
+
+func (s *sandbox) checkDisk() error {
+	uid := s.Caller.UID
+	dirs, _ := filepath.Glob(s.Paths.Workspace(uid, "*")) // the patterns are valid
+	names, _ := filepath.Glob(s.Paths.NameLink(uid, "*"))
+	for _, name := range names {
+		if id, err := os.Readlink(name); err == nil {
+			dirs = append(dirs, filepath.Join(s.Paths.Scratch(), id))
+		}
+	}
+	if disk.Usage(append(dirs, s.Paths.Volumes(uid), s.Paths.Cache(uid))...) > s.admin.Limits.Disk {
+		return fmt.Errorf("your sandboxes, volumes and caches take more than the administrator's limit of %s of disk; "+
+			"free some with `sbxd rm`, `sbxd volume rm` or `sbxd prune`", units.BytesSize(float64(s.admin.Limits.Disk)))
+	}
+	return nil
+}

@@ -1,0 +1,251 @@
+package workspace
+
+import (
+	"archive/zip"
+	"bytes"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"sbxd/internal/audit"
+	"sbxd/internal/undo"
+)
+
+// content is a version of a file. Nil is none.
+type content struct {
+	mode fs.FileMode
+	data []byte
+}
+
+func (c *content) equal(other *content) bool {
+	if c == nil || other == nil {
+		return c == other
+	}
+	return gitMode(c.mode) == gitMode(other.mode) && bytes.Equal(c.data, other.data)
+}
+
+// applier changes the project in two passes: it first works out every file in a staging directory, and then
+// moves them into place, so that any failure can be taken back.
+type applier struct {
+	root    *os.Root
+	staging string
+	removed []string
+	written []string // each is staged under its index
+}
+
+// Apply merges an Export's archive into the project, with this thread's rights. It changes all the files or none.
+func Apply(project string, archive *os.File) (err error) {
+	sides, err := readArchive(archive)
+	if err != nil {
+		return err
+	}
+	a := &applier{staging: ".sbxd-apply-" + rand.Text()}
+	if a.root, err = os.OpenRoot(project); err != nil {
+		return err
+	}
+	defer a.root.Close()
+	if err := a.root.Mkdir(a.staging, 0o700); err != nil {
+		return err
+	}
+	var steps undo.Stack
+	if err = a.stage(sides); err == nil {
+		err = a.commit(&steps)
+	}
+	if err != nil {
+		if undoErr := steps.Unwind(); undoErr != nil {
+			return fmt.Errorf("%w, and it could not be taken back (%w); your files are in %s", err, undoErr, a.staging)
+		}
+		err = fmt.Errorf("nothing was applied: %w", err)
+	}
+	return errors.Join(err, a.root.RemoveAll(a.staging))
+}
+
+type sides struct{ before, after *zip.File }
+
+func readArchive(archive *os.File) (map[string]sides, error) {
+	info, err := archive.Stat()
+	if err != nil {
+		return nil, err
+	}
+	r, err := zip.NewReader(archive, info.Size())
+	if err != nil {
+		return nil, err
+	}
+	all := map[string]sides{}
+	for _, f := range r.File {
+		if file, ok := strings.CutPrefix(f.Name, archiveBefore); ok {
+			all[file] = sides{f, all[file].after}
+		} else if file, ok := strings.CutPrefix(f.Name, archiveAfter); ok {
+			all[file] = sides{all[file].before, f}
+		}
+	}
+	return all, nil
+}
+
+func unzip(f *zip.File) (*content, error) {
+	if f == nil {
+		return nil, nil
+	}
+	r, err := f.Open()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	data, err := io.ReadAll(r)
+	return &content{f.Mode(), data}, err
+}
+
+// current reads the project's file. One behind a symlink is not there: it could be anything, such as a hook in .git.
+func (a *applier) current(file string) (*content, error) {
+	for dir := parentOf(file); dir != ""; dir = parentOf(dir) {
+		if info, err := a.root.Lstat(dir); err == nil && !info.IsDir() {
+			return nil, nil
+		}
+	}
+	info, err := a.root.Lstat(file)
+	switch {
+	case isAbsent(err) || err == nil && info.IsDir():
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case info.Mode().Type() == fs.ModeSymlink:
+		target, err := a.root.Readlink(file)
+		return &content{info.Mode(), []byte(target)}, err
+	case !info.Mode().IsRegular():
+		return nil, fmt.Errorf("%s is not a regular file", audit.Printable(file))
+	}
+	data, err := a.root.ReadFile(file)
+	return &content{info.Mode(), data}, err
+}
+
+// combine returns what a file becomes that was base, and is now ours in the project and theirs in the sandbox.
+func combine(base, ours, theirs *content) (*content, bool) {
+	if ours.equal(base) || ours.equal(theirs) {
+		return theirs, true
+	}
+	if base == nil || ours == nil || theirs == nil || !(base.mode | ours.mode | theirs.mode).IsRegular() {
+		return nil, false
+	}
+	merged, ok := *theirs, true
+	if gitMode(theirs.mode) == gitMode(base.mode) {
+		merged.mode = ours.mode
+	}
+	if bytes.Equal(theirs.data, base.data) {
+		merged.data = ours.data
+	} else if !bytes.Equal(ours.data, base.data) && !bytes.Equal(ours.data, theirs.data) {
+		merged.data, ok = merge(base.data, ours.data, theirs.data)
+	}
+	return &merged, ok
+}
+
+func (a *applier) stage(all map[string]sides) error {
+	var conflicts []string
+	for _, file := range slices.Sorted(maps.Keys(all)) {
+		base, err1 := unzip(all[file].before)
+		theirs, err2 := unzip(all[file].after)
+		ours, err3 := a.current(file)
+		if err := errors.Join(err1, err2, err3); err != nil {
+			return err
+		}
+		result, ok := combine(base, ours, theirs)
+		if !ok {
+			conflicts = append(conflicts, audit.Printable(file))
+		}
+		if !ok || result.equal(ours) {
+			continue
+		}
+		if ours != nil {
+			a.removed = append(a.removed, file)
+		}
+		if result != nil {
+			if err := a.writeStaged(a.staged("new", len(a.written)), result, ours); err != nil {
+				return err
+			}
+			a.written = append(a.written, file)
+		}
+	}
+	if conflicts != nil {
+		return fmt.Errorf("you and the sandbox changed the same part of %s; set your own edits aside, or merge by hand from `sbxd diff`",
+			strings.Join(conflicts, ", "))
+	}
+	return nil
+}
+
+func (a *applier) staged(kind string, i int) string { return a.staging + "/" + kind + strconv.Itoa(i) }
+
+// writeStaged takes only the executable bit from the sandbox. The rest of the mode is the user's.
+func (a *applier) writeStaged(file string, c, replaced *content) error {
+	if c.mode.Type() == fs.ModeSymlink {
+		return a.root.Symlink(string(c.data), file)
+	}
+	mode := fs.FileMode(0o666)
+	keepsMode := replaced != nil && replaced.mode.IsRegular()
+	if keepsMode {
+		mode = replaced.mode.Perm() &^ 0o111
+	}
+	if gitMode(c.mode) == modeExecutable {
+		mode |= mode & 0o444 >> 2
+	}
+	if err := a.root.WriteFile(file, c.data, mode); err != nil || !keepsMode {
+		return err
+	}
+	return a.root.Chmod(file, mode)
+}
+
+func (a *applier) commit(steps *undo.Stack) error {
+	move := func(from, to string) error {
+		return steps.Do("move", func() error { return a.root.Rename(from, to) }, func() error { return a.root.Rename(to, from) })
+	}
+	for i, file := range a.removed {
+		if err := move(file, a.staged("old", i)); err != nil {
+			return err
+		}
+	}
+	for _, file := range a.removed {
+		if _, stays := slices.BinarySearch(a.written, file); !stays {
+			for dir := parentOf(file); dir != "" && a.removeEmpty(steps, dir); dir = parentOf(dir) {
+			}
+		}
+	}
+	for i, file := range a.written {
+		if err := a.makeDirs(steps, parentOf(file)); err != nil {
+			return err
+		}
+		if _, err := a.root.Lstat(file); err == nil && !a.removeEmpty(steps, file) {
+			return fmt.Errorf("the directory %s is in the way", audit.Printable(file))
+		}
+		if err := move(a.staged("new", i), file); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *applier) removeEmpty(steps *undo.Stack, dir string) bool {
+	info, err := a.root.Lstat(dir)
+	return err == nil && info.IsDir() &&
+		steps.Do("rmdir", func() error { return a.root.Remove(dir) }, func() error { return a.root.Mkdir(dir, info.Mode().Perm()) }) == nil
+}
+
+func (a *applier) makeDirs(steps *undo.Stack, dir string) error {
+	if dir == "" {
+		return nil
+	}
+	if err := a.makeDirs(steps, parentOf(dir)); err != nil {
+		return err
+	}
+	if info, err := a.root.Lstat(dir); err == nil {
+		if !info.IsDir() {
+			return fmt.Errorf("%s is in the way: it is not a directory", audit.Printable(dir))
+		}
+		return nil
+	}
+	return steps.Do("mkdir", func() error { return a.root.Mkdir(dir, 0o777) }, func() error { return a.root.Remove(dir) })
+}

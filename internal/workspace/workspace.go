@@ -1,0 +1,231 @@
+// Package workspace shares the caller's files with a sandbox, and turns what it did to the project into a patch.
+//
+// A project is an overlay of three layers: what the sandbox wrote; a fixed copy of the files that git does not
+// ignore (baseline.go); and the project itself, for the rest. The first two are all that a patch needs (changes.go),
+// so a Workspace can be read with nothing mounted, after a crash or a reboot too.
+package workspace
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+
+	"sbxd/internal/api"
+	"sbxd/internal/caller"
+	"sbxd/internal/gitfiles"
+)
+
+// A workspace's directory has recordFile, and an overlay's layers in projectLayers and perhaps gitLayers.
+const (
+	version       = 1
+	recordFile    = "workspace.json"
+	takenFile     = "taken" // the digest of the changes that were last saved or applied
+	projectLayers = "project"
+	gitLayers     = "git" // for a git directory outside the project
+	baseLayer     = "base"
+	upperLayer    = "upper"
+
+	opaqueAttribute, redirectAttribute = "trusted.overlay.opaque", "trusted.overlay.redirect"
+)
+
+// Workspace is the record of a sandbox that outlives it, with its changes to the project.
+type Workspace struct {
+	V       int               `json:"v"`
+	ID      string            `json:"id"`
+	Name    string            `json:"name"`
+	Caller  caller.Caller     `json:"caller"`
+	Created time.Time         `json:"created"`
+	Project api.Bytes         `json:"project,omitempty"`
+	Mode    api.WorkspaceMode `json:"mode"`
+	Keep    bool              `json:"keep,omitempty"`
+	Exit    *int              `json:"exit,omitempty"`
+	Command []api.Bytes       `json:"command,omitempty"`
+	Ports   []api.Port        `json:"ports,omitempty"`
+
+	Prefix   api.Bytes    `json:"prefix,omitempty"` // of the project, in its repository
+	Ignores  []ignoreFile `json:"ignores,omitempty"`
+	Hide     []string     `json:"hide,omitempty"`
+	Omit     []api.Bytes  `json:"omit,omitempty"` // paths that are hidden, or have something else mounted on them
+	Policies []api.Bytes  `json:"policies,omitempty"`
+	Git      gitRecord    `json:"git"`
+
+	dir string
+}
+
+// ignoreFile applies to the project from outside it. The first is the user's global one.
+type ignoreFile struct {
+	Dir  api.Bytes `json:"dir,omitempty"`
+	Text api.Bytes `json:"text"`
+}
+
+// gitRecord locates the git directories, within the layers that hold them.
+type gitRecord struct {
+	Layers string    `json:"layers"`
+	Dir    api.Bytes `json:"dir"`
+	Common api.Bytes `json:"common"`
+	Packs  []string  `json:"packs,omitempty"` // that were there at the start
+	SHA256 bool      `json:"sha256,omitempty"`
+}
+
+// New starts a workspace in dir, which Publish moves to its place.
+func New(dir, id string, who caller.Caller, run *api.Run) *Workspace {
+	w := &Workspace{
+		V: version, ID: id, Name: run.Name, Caller: who, Created: time.Now().UTC().Truncate(time.Second), Mode: run.Workspace,
+		Keep: run.Keep || run.Detach, Command: run.Args, Hide: run.Hide, Git: gitRecord{Layers: projectLayers, Dir: ".git", Common: ".git"}, dir: dir,
+	}
+	if run.Workspace != api.NoWorkspace {
+		w.Project = api.Bytes(filepath.Clean(string(run.Dir)))
+	}
+	return w
+}
+
+// Open reads the workspace in dir.
+func Open(dir string) (*Workspace, error) {
+	data, err := os.ReadFile(filepath.Join(dir, recordFile))
+	if err != nil {
+		return nil, err
+	}
+	w := &Workspace{dir: dir}
+	if err := json.Unmarshal(data, w); err != nil {
+		return nil, fmt.Errorf("the record in %s is damaged; what the sandbox wrote is in %s/%s there", dir, projectLayers, upperLayer)
+	}
+	if w.V != version {
+		return nil, fmt.Errorf("the workspace in %s is from a newer sbxd; upgrade this one", dir)
+	}
+	return w, nil
+}
+
+// Publish writes the record, and moves the workspace to dir. Nothing is synced: a start is too frequent for that.
+func (w *Workspace) Publish(dir string) error {
+	data, err := json.Marshal(w)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.MkdirAll(w.dir, 0o700), os.WriteFile(filepath.Join(w.dir, recordFile), data, 0o600)); err != nil {
+		return err
+	}
+	return w.MoveTo(dir)
+}
+
+// MoveTo renames the workspace's directory.
+func (w *Workspace) MoveTo(dir string) error {
+	if err := os.Rename(w.dir, dir); err != nil {
+		return err
+	}
+	w.dir = dir
+	return nil
+}
+
+// Dir returns the workspace's directory.
+func (w *Workspace) Dir() string { return w.dir }
+
+// Save replaces the record, and makes sure that all of the workspace is on disk.
+func (w *Workspace) Save() error {
+	dir, err := os.Open(w.dir)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := unix.Syncfs(int(dir.Fd())); err != nil {
+		return os.NewSyscallError("write "+w.dir, err)
+	}
+	data, err := json.Marshal(w)
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(filepath.Join(w.dir, recordFile), data, 0o600, renameio.WithTempDir(w.dir))
+}
+
+// Untouched reports whether the sandbox wrote nothing at all in the project.
+func (w *Workspace) Untouched() bool {
+	return !slices.ContainsFunc([]string{projectLayers, gitLayers}, func(layers string) bool {
+		written, err := os.ReadDir(filepath.Join(w.dir, layers, upperLayer))
+		return len(written) > 0 || err != nil && !errors.Is(err, fs.ErrNotExist)
+	})
+}
+
+// Project describes how to mount the project.
+type Project struct {
+	Policies []string // policy files, by their real paths
+	Hidden   []string // files to hide, likewise
+	Covered  []string // paths that get other mounts
+}
+
+// Mount shares the project, and its git directory if that is elsewhere. It returns the caller's git identity.
+func (w *Workspace) Mount(h Host, p Project) (user gitfiles.User, err error) {
+	project := string(w.Project)
+	share := Share{Source: project, Target: project, Mode: w.Mode, Hide: w.Hide, ReadOnly: p.Policies, Omit: p.Hidden}
+	var repository gitfiles.Repository
+	var found bool
+	err = h.Caller.Do(func() error {
+		if project != "" {
+			repository, found = gitfiles.Find(project)
+		}
+		user = gitfiles.ReadUser(h.Caller.Home, repository.Dir)
+		if w.Ignores = []ignoreFile{{Text: api.Bytes(user.Excludes)}}; found && w.Mode == api.CopyOnWrite {
+			share.top.tracked = w.survey(repository)
+		}
+		return nil
+	})
+	if err != nil || project == "" {
+		return user, err
+	}
+	w.Policies = api.Convert[api.Bytes](below(project, p.Policies))
+	w.Omit = api.Convert[api.Bytes](below(project, h.Own, h.Secret, p.Hidden, p.Covered))
+	share.layers, share.prefix, share.global = filepath.Join(w.dir, projectLayers), string(w.Prefix), user.Excludes
+	share.top.ignore = w.outerIgnore()
+	if err := h.Mount(share); err != nil {
+		return user, err
+	}
+	if !found || repository.Root != project || below(project, []string{repository.Common}) != nil {
+		return user, nil
+	}
+	// A linked worktree or a submodule. Only the project is ever shared for writing, so this is always cow.
+	w.Git.Layers, w.Git.Common = gitLayers, ""
+	w.Git.Dir = api.Bytes(strings.Join(below(repository.Common, []string{repository.Dir}), ""))
+	return user, h.Mount(Share{
+		Source: repository.Common, Target: repository.Common, Mode: api.CopyOnWrite,
+		layers: filepath.Join(w.dir, gitLayers), top: scope{inGit: true}, global: user.Excludes,
+	})
+}
+
+// survey notes what the patch needs to know of the repository, and returns the tracked files.
+func (w *Workspace) survey(r gitfiles.Repository) map[string]bool {
+	prefix := strings.Join(below(r.Root, []string{string(w.Project)}), "")
+	w.Prefix, w.Git.SHA256 = api.Bytes(prefix), r.SHA256()
+	w.Ignores = append(w.Ignores, ignoreFile{Text: api.Bytes(gitfiles.ReadFile(r.Common + "/info/exclude"))})
+	dir := ""
+	for name := range strings.SplitSeq(prefix, "/") {
+		if name != "" {
+			w.Ignores = append(w.Ignores, ignoreFile{api.Bytes(dir), api.Bytes(gitfiles.ReadFile(filepath.Join(r.Root, dir, ".gitignore")))})
+			dir = path.Join(dir, name)
+		}
+	}
+	packs, _ := os.ReadDir(r.Common + "/objects/pack") // there may be none
+	for _, pack := range packs {
+		w.Git.Packs = append(w.Git.Packs, pack.Name())
+	}
+	tracked := r.Tracked("")
+	if prefix != "" && !tracked[prefix] {
+		// The repository knows nothing of this directory, and may ignore all of it, as one for a home directory does.
+		w.Ignores = w.Ignores[:1]
+	}
+	return tracked
+}
+
+func (w *Workspace) outerIgnore() (ignore *gitfiles.Ignore) {
+	for _, file := range w.Ignores {
+		ignore = ignore.Push(string(file.Dir), string(file.Text))
+	}
+	return ignore
+}

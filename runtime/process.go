@@ -1,0 +1,129 @@
+package runtime
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Command is what to run in a container.
+type Command struct {
+	Args     []string
+	Env      []string // not nil; of two with one name, the later counts
+	Dir      string
+	NotFound string // added to the error if there is no such program
+}
+
+// describe returns a file with the command, as init.c reads it.
+func (c Command) describe() (*os.File, error) {
+	var text []byte
+	for _, list := range [][]string{{c.Dir}, {c.NotFound}, c.Args, (&exec.Cmd{Env: c.Env}).Environ()} {
+		text = fmt.Appendln(text, len(list))
+		for _, item := range list {
+			if strings.Contains(item, "\x00") {
+				return nil, errors.New("an argument or a variable holds a NUL byte")
+			}
+			text = append(append(text, item...), 0)
+		}
+	}
+	fd, err := unix.MemfdCreate("command", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	f := os.NewFile(uintptr(fd), "command")
+	if _, err := f.Write(text); err != nil {
+		f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// Process is a command that has been started.
+type Process struct {
+	control *net.UnixConn
+	ended   <-chan struct{} // of the container, if this is its first command
+}
+
+func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	file, theirs := os.NewFile(uintptr(pair[0]), "control"), os.NewFile(uintptr(pair[1]), "control")
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return conn.(*net.UnixConn), theirs, nil
+}
+
+// Start runs the container's first command, with which it ends. It closes our copies of the command's ends of the streams.
+func (c *Container) Start(command Command, streams *Streams) (*Process, error) {
+	defer streams.closeInside()
+	filter, err := seccompFilter(c.spec.capabilities(), c.spec.NoSetID)
+	if err != nil {
+		return nil, err
+	}
+	return &Process{c.control, c.ended}, c.send(filter, command, streams)
+}
+
+// Exec is Start for a further command.
+func (c *Container) Exec(command Command, streams *Streams) (*Process, error) {
+	defer streams.closeInside()
+	control, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	noSignal := make([]byte, 4)
+	if err := c.send(noSignal, command, streams, int(theirs.Fd())); err != nil {
+		return nil, errors.Join(err, control.Close())
+	}
+	return &Process{control: control}, nil
+}
+
+func (c *Container) send(packet []byte, command Command, streams *Streams, more ...int) error {
+	description, err := command.describe()
+	if err != nil {
+		return err
+	}
+	defer description.Close()
+	inside := streams.inside
+	files := []int{int(inside[0].Fd()), int(inside[1].Fd()), int(inside[2].Fd()), int(description.Fd())}
+	if _, _, err := c.control.WriteMsgUnix(packet, unix.UnixRights(append(files, more...)...), nil); err != nil {
+		return fmt.Errorf("start the command: %w", err)
+	}
+	return nil
+}
+
+// Signal sends sig to the command, or to its whole process group as a terminal does. It ignores what is no signal.
+func (p *Process) Signal(sig syscall.Signal, group bool) {
+	const lastSignal = 64
+	if sig < 1 || sig > lastSignal {
+		return
+	}
+	if group {
+		sig = -sig
+	}
+	_ = binary.Write(p.control, binary.NativeEndian, int32(sig)) // it fails only when the command has ended
+}
+
+// Wait returns the exit status, 128+N for signal N. After the first command, no process of the workload is left by then.
+func (p *Process) Wait() int {
+	status := 128 + int32(unix.SIGKILL)
+	err := binary.Read(p.control, binary.NativeEndian, &status)
+	if p.ended == nil {
+		p.control.Close()
+	} else if err != nil {
+		<-p.ended
+	}
+	return int(status)
+}
