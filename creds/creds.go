@@ -55,7 +55,12 @@ func (x *Exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	renewed := false
 	for key, token := range x.tokens {
-		renewed = key.rejected(request.Context(), token) || renewed
+		another, err := key.rejected(request.Context(), token)
+		if err != nil {
+			response.Body.Close()
+			return nil, fmt.Errorf("the server answered 401, and there is no new key for the credential %s: %w", key.Name, err)
+		}
+		renewed = renewed || another
 	}
 	if !renewed || request.Body != nil && !body.rewind(request) {
 		return response, nil
@@ -81,6 +86,7 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 		secrets = append(secrets, key.known()...)
 	}
 	m = newMasks(secrets)
+	asked := widenRange(request, m.margin())
 	askForReadable(request.Header)
 	response, err := x.Next.RoundTrip(request)
 	if err != nil {
@@ -90,7 +96,7 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	response.Request = original
-	if err := m.response(response); err != nil {
+	if err := m.response(response, asked); err != nil {
 		response.Body.Close()
 		return nil, err
 	}

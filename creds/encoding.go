@@ -55,7 +55,8 @@ func askForReadable(header http.Header) {
 	if !ok {
 		return
 	}
-	_, partial := header["Range"] // a part of a compressed stream cannot be decoded
+	// A part of a compressed stream cannot be decoded.
+	partial := slices.ContainsFunc(rangeHeaders, func(name string) bool { return header[name] != nil })
 	readable := slices.DeleteFunc(codings(asked), func(coding string) bool {
 		name, _, _ := strings.Cut(coding, ";")
 		return partial || decoders[name] == nil

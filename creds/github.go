@@ -25,6 +25,7 @@ type GitHubApp struct {
 	PrivateKey            func() ([]byte, error) // in PEM
 	Repositories          []string               // by name, without the owner; nil for all of the installation's
 	Permissions           map[string]string      // nil for all of the installation's
+	Transport             http.RoundTripper      // nil for the default
 }
 
 // Source returns the app as a source.
@@ -58,7 +59,7 @@ func (g GitHubApp) fetch(ctx context.Context) (Token, error) {
 		"Authorization": {"Bearer " + jwt}, "Accept": {"application/vnd.github+json"},
 		"Content-Type": {"application/json"}, "User-Agent": {"sbxd"},
 	}
-	response, err := tokenClient.Do(request)
+	response, err := tokenClient(g.Transport).Do(request)
 	if err != nil {
 		return Token{}, err
 	}

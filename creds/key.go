@@ -82,44 +82,64 @@ func NewKey(name, placeholder string, source Source) *Key {
 
 func (k *Key) renewable() bool { return k.source.Renewable }
 
-// Get returns the token, after renewing it if that is due. However many callers wait, it is fetched once.
+// Get returns the token. One that is due is renewed, once however many callers there are; they wait for that only if
+// the old one no longer lasts.
 func (k *Key) Get(ctx context.Context) (Token, error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	due := !k.renewAt.IsZero() && !k.now().Before(k.renewAt)
-	if k.fetching != nil || due || k.source.Changed != nil && k.source.Changed() {
+	changed := k.source.Changed != nil && k.source.Changed()
+	if changed || !k.renewAt.IsZero() && !k.now().Before(k.renewAt) {
+		k.startFetch()
+	}
+	if k.fetching != nil && (changed || !k.lasts()) {
 		if err := k.awaitFetch(ctx); err != nil {
 			return Token{}, err
 		}
 	}
-	if expires := k.token.Expires; k.err != nil && (expires.IsZero() || !k.now().Before(expires)) {
+	if k.err != nil && !k.lasts() {
 		return Token{}, k.err
 	}
-	return k.token, nil // a renewal that failed does no harm while the old token lasts
+	return k.token, nil
 }
 
-// rejected notes that a server refused token, and returns whether there is another now.
-func (k *Key) rejected(ctx context.Context, token Token) bool {
+// lasts reports whether the token is good whatever becomes of a fetch. A copy of a file is only as good as the file.
+func (k *Key) lasts() bool {
+	if k.token.Expires.IsZero() {
+		return k.source.Renewable && k.token.Value != ""
+	}
+	return k.now().Before(k.token.Expires)
+}
+
+// rejected notes that a server refused token, and returns whether there is another now, or why none could be fetched.
+// The token stays in use until there is: a 401 may be about the request, and the workload can provoke one.
+func (k *Key) rejected(ctx context.Context, token Token) (another bool, err error) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.fetching != nil || k.source.Renewable && k.token.Value == token.Value && k.now().Sub(k.refused).Abs() >= calm {
+	if k.source.Renewable && k.token.Value == token.Value && k.now().Sub(k.refused).Abs() >= calm {
 		k.refused = k.now()
-		if k.awaitFetch(ctx) != nil {
-			return false
-		}
-		if k.err != nil && k.token.Value == token.Value {
-			k.token.Expires = k.now() // so that the next request learns why there is no better one
+		k.startFetch()
+	}
+	if k.fetching != nil && k.token.Value == token.Value {
+		if err := k.awaitFetch(ctx); err != nil {
+			return false, err
 		}
 	}
-	return k.err == nil && k.token.Value != token.Value
+	if k.token.Value != token.Value {
+		return true, nil
+	}
+	return false, k.err
 }
 
-// awaitFetch joins the fetch under way, or starts one. It needs k.mu, and lets go of it meanwhile.
-func (k *Key) awaitFetch(ctx context.Context) error {
+// startFetch starts a fetch, unless one is under way. It needs k.mu.
+func (k *Key) startFetch() {
 	if k.fetching == nil {
 		k.fetching = make(chan struct{})
-		go k.fetch() // apart from ctx, since others may be waiting when this caller gives up
+		go k.fetch() // apart from any caller's context, since others may be waiting when that one gives up
 	}
+}
+
+// awaitFetch waits for the fetch under way. It needs k.mu, and lets go of it meanwhile.
+func (k *Key) awaitFetch(ctx context.Context) error {
 	done := k.fetching
 	k.mu.Unlock()
 	defer k.mu.Lock()

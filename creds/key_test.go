@@ -49,10 +49,13 @@ func TestRenewal(t *testing.T) {
 				token, _ := k.Get(t.Context())
 				assert.Equal(t, want, token.Value)
 			})
+			time.Sleep(2 * time.Second) // for a renewal that nobody waited for
+			synctest.Wait()
 		}
 		expect(0, "token1")
 		expect(54*time.Minute, "token1")
-		expect(2*time.Minute, "token2")
+		expect(2*time.Minute, "token1") // renewed ahead, without holding anyone up
+		expect(0, "token2")
 		expect(9*time.Hour, "token3") // a night's sleep, of which no timer knows
 
 		i.err = errors.New("down")
@@ -70,11 +73,32 @@ func TestRefusalRenewsOnce(t *testing.T) {
 		var i issuer
 		k := i.key()
 		first, _ := k.Get(t.Context())
-		crowd(func() { assert.True(t, k.rejected(t.Context(), first)) })
+		another := func(token Token) bool {
+			another, err := k.rejected(t.Context(), token)
+			assert.NoError(t, err)
+			return another
+		}
+		crowd(func() { assert.True(t, another(first)) })
 		second, _ := k.Get(t.Context())
-		require.False(t, k.rejected(t.Context(), second), "a server that refuses everything")
+		require.False(t, another(second), "a server that refuses everything")
 		require.Equal(t, 2, i.fetches)
 	})
+}
+
+func TestARefusalAndAFailedRenewalLeaveTheTokenInUse(t *testing.T) {
+	for _, expires := range []time.Time{{}, time.Now().Add(time.Hour)} {
+		var failure error
+		k := NewKey("k", "", Source{Renewable: true, Fetch: func(context.Context) (Token, error) {
+			return Token{Value: "good", Expires: expires}, failure
+		}})
+		token, _ := k.Get(t.Context())
+		failure = errors.New("down")
+		_, err := k.rejected(t.Context(), token)
+		require.ErrorIs(t, err, failure)
+		token, err = k.Get(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, "good", token.Value)
+	}
 }
 
 func TestTheClockIsTheWallClock(t *testing.T) {

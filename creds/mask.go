@@ -93,7 +93,15 @@ func (m *masks) header(header http.Header) {
 	}
 }
 
-func (m *masks) response(r *http.Response) error {
+// margin is how far a secret can reach beyond one of its bytes.
+func (m *masks) margin() int64 {
+	if m.secrets == nil {
+		return 0
+	}
+	return int64(len(m.secrets[0]) - 1)
+}
+
+func (m *masks) response(r *http.Response, asked *part) error {
 	r.Status = m.text(r.Status)
 	m.header(r.Header)
 	m.header(r.Trailer)
@@ -104,8 +112,9 @@ func (m *masks) response(r *http.Response) error {
 	if err := decode(r); err != nil {
 		return err
 	}
+	_, decoded := r.Body.(*decodedBody)
 	r.Body = &maskedBody{ReadCloser: r.Body, masks: m, response: r}
-	return nil
+	return asked.trim(r, decoded)
 }
 
 type maskedUpgrade struct {

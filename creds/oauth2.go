@@ -13,7 +13,9 @@ import (
 )
 
 // tokenClient follows no redirect, which would carry a client's secret to another host.
-var tokenClient = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+func tokenClient(transport http.RoundTripper) *http.Client {
+	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+}
 
 // OAuth2 gets access tokens by RFC 6749's client credentials grant or, if RefreshToken is set, with a refresh token.
 type OAuth2 struct {
@@ -23,7 +25,8 @@ type OAuth2 struct {
 	ClientSecret       *Key // nil for a public client
 	RefreshToken       *Key
 	// Rotated, if set, stores a new refresh token where RefreshToken comes from. The old one may be spent.
-	Rotated func(string) error
+	Rotated   func(string) error
+	Transport http.RoundTripper // nil for the default
 }
 
 // Source returns the grant as a source.
@@ -53,7 +56,7 @@ func (o OAuth2) Source() Source {
 			config.EndpointParams.Set("grant_type", "refresh_token")
 			config.EndpointParams.Set("refresh_token", successor)
 		}
-		token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, tokenClient))
+		token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, tokenClient(o.Transport)))
 		if err != nil {
 			return Token{}, explainOAuth2(o.TokenURL, err)
 		}
