@@ -13,6 +13,7 @@ import (
 type Flow struct {
 	Conn
 	Local    netip.AddrPort
+	Lane     Lane // as it was when the connection began
 	Pending  bool // its first bytes have not been judged yet
 	Answered bool // the server has accepted it
 	Flushed  bool // the server has acknowledged the end of the client's stream
@@ -31,7 +32,7 @@ func (d *Datapath) Flows() ([]Flow, error) {
 		flows = append(flows, Flow{
 			Conn: f.Conn.decode(), Local: netip.AddrPortFrom(netip.AddrFrom16(key.Local.Bytes).Unmap(), key.LocalPort),
 			Pending: state == datapathFlowStateFLOW_HELLO, Answered: f.Answered != 0, Flushed: f.FinOutAcked != 0,
-			Orphaned: f.Orphaned != 0, key: *key,
+			Orphaned: f.Orphaned != 0, Lane: Lane(f.Lane), key: *key,
 		})
 	})
 	return flows, err

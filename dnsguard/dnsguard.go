@@ -12,6 +12,8 @@ import (
 	"net/netip"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/net/netutil"
@@ -40,10 +42,17 @@ type Judge interface {
 	Open(Question) Case
 }
 
-// Case is the decision on one question.
-type Case interface {
+// Asker steers the resolution of one name.
+type Asker interface {
 	// MayAsk is called with the question's name, and then with each alias that it leads through.
 	MayAsk(name string) bool
+	// Patience bounds the wait for an answer. Zero leaves it to the Resolver.
+	Patience() time.Duration
+}
+
+// Case is the decision on one question.
+type Case interface {
+	Asker
 	// Rule is called once, last. The client gets no answer until it returns, so it can grant what it lets through.
 	Rule(Answer) Ruling
 }
@@ -77,6 +86,7 @@ type Server struct {
 	resolver *Resolver
 	judge    Judge
 	pending  chan struct{}
+	dropped  atomic.Uint64
 	ctx      context.Context
 	cancel   context.CancelFunc
 	servers  []*dns.Server
@@ -124,11 +134,15 @@ func (s *Server) Close() error {
 	return err
 }
 
+// Dropped returns how many questions, so far, came while too many were pending. The Judge never heard of them.
+func (s *Server) Dropped() uint64 { return s.dropped.Load() }
+
 func (s *Server) handle(w dns.ResponseWriter, query *dns.Msg) {
 	select {
 	case s.pending <- struct{}{}:
 		defer func() { <-s.pending }()
 	default:
+		s.dropped.Add(1)
 		return
 	}
 	reply := new(dns.Msg).SetReply(query)
@@ -146,7 +160,7 @@ func (s *Server) handle(w dns.ResponseWriter, query *dns.Msg) {
 	} else {
 		q := Question{plain(query.Question[0].Name), Type(query.Question[0].Qtype), w.RemoteAddr(), w.LocalAddr()}
 		c := s.judge.Open(q)
-		answer := s.resolver.Resolve(s.ctx, q.Name, q.Type, c.MayAsk)
+		answer := s.resolver.Resolve(s.ctx, q.Name, q.Type, c)
 		fill(reply, answer, c.Rule(answer))
 	}
 	fit(reply, size)

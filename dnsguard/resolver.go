@@ -39,14 +39,21 @@ type Resolver struct {
 }
 
 // NewResolver returns a resolver that follows the two files, also when they change.
-func NewResolver(resolvConf, hosts string) *Resolver {
-	return &Resolver{newSystem(resolvConf, hosts), newCache()}
+// If servers are given, they are asked in place of those in resolvConf.
+func NewResolver(resolvConf, hosts string, servers ...netip.AddrPort) *Resolver {
+	return &Resolver{&system{resolvConf: resolvConf, hosts: hosts, servers: servers}, newCache()}
 }
 
-// Resolve looks name up. It sends no question about a name for which mayAsk is false.
-func (r *Resolver) Resolve(ctx context.Context, name string, kind Type, mayAsk func(string) bool) Answer {
+// Resolve looks name up. It sends no question about a name that the asker forbids.
+func (r *Resolver) Resolve(ctx context.Context, name string, kind Type, asker Asker) Answer {
+	mayAsk := asker.MayAsk
 	if !mayAsk(name) {
 		return Answer{Stopped: true}
+	}
+	if patience := asker.Patience(); patience > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
 	}
 	switch uint16(kind) {
 	case dns.TypeHTTPS, dns.TypeSVCB: // they hint at addresses that are not granted, at QUIC, and at keys that hide the SNI

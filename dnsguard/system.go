@@ -22,6 +22,7 @@ var localServers = []string{"127.0.0.1", "127.0.0.53"}
 // system follows the host's files.
 type system struct {
 	resolvConf, hosts string
+	servers           []netip.AddrPort // the administrator's, if any
 
 	mu     sync.Mutex
 	stamps [2]stamp
@@ -33,10 +34,6 @@ type stamp struct {
 	device, inode uint64
 	size          int64
 	changed       syscall.Timespec
-}
-
-func newSystem(resolvConf, hosts string) *system {
-	return &system{resolvConf: resolvConf, hosts: hosts}
 }
 
 func stampOf(path string) stamp {
@@ -51,7 +48,9 @@ func (s *system) current() *config {
 	defer s.mu.Unlock()
 	if s.config == nil || stamps != s.stamps {
 		s.stamps, s.config = stamps, &config{hosts: readHosts(s.hosts)}
-		s.config.readResolvConf(s.resolvConf)
+		if s.config.readResolvConf(s.resolvConf); len(s.servers) > 0 {
+			s.config.servers = s.servers
+		}
 	}
 	return s.config
 }

@@ -227,7 +227,7 @@ func TestPolicyInTheProjectNeedsConsent(t *testing.T) {
 	w.write("project/p.json", wants)
 	require.NoError(t, os.Symlink(w.write("outside.json", wants), w.Project+"/link.json"))
 	for _, file := range []string{"p.json", "link.json"} {
-		w.fails(125, file+" wants to send your key key (if none is stored, your variable TOKEN) to a.test, b.test; to agree, add --use-secret key", "--policy "+file, "true")
+		w.fails(125, file+" wants to send your key key (if none is stored, your key or variable TOKEN) to a.test, b.test; to agree, add --use-secret key", "--policy "+file, "true")
 	}
 	w.ok("--policy p.json --use-secret key", "curl -fsS https://b.test/")
 	require.Equal(t, "/?k="+realKey, w.last("b.test").URI)

@@ -39,7 +39,7 @@ func TestSecretStore(t *testing.T) {
 	w := newWorld(t)
 	w.fails(125, "store one with: sbxd secret set TOKEN", "--secret TOKEN@api.test", "true")
 	w.host(`printf 'first-key\r\n' | sbxd secret set TOKEN --host api.test`)
-	require.Regexp(t, `^NAME +HOSTS +UPDATED\nTOKEN +api.test +[\d :-]+\n\{"name":"TOKEN","hosts":\["api.test"\],"updated":"[^"]+"\}\n$`,
+	require.Regexp(t, `^NAME +HOSTS +UPDATED\nTOKEN +api.test +[\d :-]+\n\{"name":"TOKEN","uid":0,"hosts":\["api.test"\],"updated":"[^"]+"\}\n$`,
 		w.host("sbxd secret ls; sbxd secret ls --json"))
 	require.Equal(t, "600\n700\n", w.host("stat -c %a ../state/secrets/0/TOKEN.json ../state/secrets"))
 	require.Contains(t, w.host(`printf 'a\nb' | sbxd secret set TOKEN 2>&1 || true`), "line break")

@@ -48,7 +48,7 @@ func (f *Firewall) decideConn(c bpf.Conn) relay.Route {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if name := f.stoodIn[c.Process.PID]; c.Remote.Addr() == standIn && name != "" {
+	if name := string(f.standIns.name(c.Remote.Addr(), c.Process.PID)); name != "" {
 		return relay.Route{Name: name, Verdict: f.whyNot(name, s)}
 	}
 	route := f.decide(c.Remote.Addr(), s, c.Name)
@@ -69,6 +69,8 @@ func (r *reporter) report(e bpf.Event) {
 	}
 	if e.Kind != bpf.Refused {
 		route.Verdict = policy.Verdict{Allow: true, Rule: route.Rule}
+	} else if route.Allow && e.Reason == bpf.NoGrant && e.Conn.Remote.Protocol == bpf.UDP {
+		route.Verdict = policy.Verdict{Reason: noUDP}
 	} else if route.Allow || e.Reason != bpf.NoGrant && e.Reason != bpf.WrongName {
 		route.Verdict = policy.Verdict{Reason: policy.Reason(e.Reason.String())}
 		if e.Reason != bpf.NoGrant {
@@ -87,11 +89,31 @@ func (r *reporter) report(e bpf.Event) {
 	r.record(e.Kind == bpf.Opened, e.Conn, route)
 }
 
-func (r *reporter) record(opening bool, c bpf.Conn, route relay.Route) {
-	record := audit.Record{
+// routeOf returns why a connection was allowed, once its opening is on record.
+func (r *reporter) routeOf(id uint64) (relay.Route, bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	route, known := r.opened[id]
+	return route, known
+}
+
+// cut puts a connection on record that a new rule has ended.
+func (r *reporter) cut(last bpf.Conn, route relay.Route) {
+	r.mu.Lock()
+	delete(r.opened, last.ID)
+	r.mu.Unlock()
+	r.record(false, last, route)
+}
+
+func kernelRecord(c bpf.Conn, route relay.Route) audit.Record {
+	return audit.Record{
 		Time: audit.Time{Time: c.Last}, Kind: audit.Connect, Conn: c.ID, Process: audit.Process(c.Process), Lane: audit.Kernel,
 		Name: route.Name, Addr: c.Remote.Addr(), Port: c.Remote.Port(), UDP: c.Remote.Protocol == bpf.UDP,
 	}.Judged(route.Verdict)
+}
+
+func (r *reporter) record(opening bool, c bpf.Conn, route relay.Route) {
+	record := kernelRecord(c, route)
 	if opening {
 		record.Kind = audit.Open
 	} else if route.Allow || c.BytesOut+c.BytesIn > 0 {
@@ -109,6 +131,7 @@ func (r *reporter) end(flow bpf.Flow) {
 
 func (r *reporter) reportLost() error {
 	total, err := r.f.datapath.LostEvents()
+	total += r.f.dns.Dropped()
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if err == nil && total > r.lost {

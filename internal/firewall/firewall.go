@@ -26,6 +26,7 @@ import (
 	"sbxd/internal/relay"
 	"sbxd/internal/thread"
 	"sbxd/internal/undo"
+	"sbxd/internal/upstream"
 	"sbxd/nft"
 )
 
@@ -62,6 +63,9 @@ type Firewall struct {
 	resolver *dnsguard.Resolver
 	dns      *dnsguard.Server
 	relay    *relay.Relay
+	proxy    *upstream.Proxy // nil if there is none
+	standIns *standIns
+	sockets  sockets
 	events   *reporter
 	stopped  sync.Once
 	stopKeep func()
@@ -71,20 +75,24 @@ type Firewall struct {
 	nft       *nft.Conn
 	lock      *nft.Lock
 	grants    *grants
-	hostAddrs []netip.Addr   // as the ranges last saw them
-	stoodIn   map[int]string // the name for which each process last got the stand-in
+	hostAddrs []netip.Addr // as the ranges last saw them
+	blockedBy string       // what drops forwarded traffic, if anything does
 }
 
 // Start connects the namespace to the host, with nothing granted but the policy's address rules.
 // steps learns how to take it all away again, also after an error.
 func Start(config Config, steps *undo.Stack) (*Firewall, error) {
+	if config.Explain = config.Explain || config.Ask; config.Notice == nil {
+		config.Notice = func(string) {}
+	}
 	f := &Firewall{
-		config: config, policy: config.Policy, stoodIn: map[int]string{},
-		resolver: dnsguard.NewResolver("/etc/resolv.conf", "/etc/hosts"),
+		config: config, policy: config.Policy, standIns: newStandIns(), sockets: sockets{namespace: config.Network},
+		resolver: dnsguard.NewResolver("/etc/resolv.conf", "/etc/hosts", config.Admin.DNS...),
+		proxy:    upstream.New(config.Admin.UpstreamProxy, config.Admin.NoProxy),
 	}
 	var parallel errgroup.Group
 	parallel.Go(func() error {
-		return steps.Do("bpf", func() (err error) { f.datapath, err = bpf.Load(); return err }, func() error { return f.datapath.Close() })
+		return steps.Do("bpf", f.load, func() error { return f.datapath.Close() })
 	})
 	parallel.Go(func() error { return f.startLink(steps) })
 	if err := parallel.Wait(); err != nil {
@@ -93,7 +101,7 @@ func Start(config Config, steps *undo.Stack) (*Firewall, error) {
 	if err := steps.Do("gate", func() error { return f.datapath.AttachGate(f.link.host, f.link.index) }, nil); err != nil {
 		return nil, err
 	}
-	f.grants = newGrants(f.datapath, f.lock, f.link.forwardsIPv6)
+	f.grants = newGrants(f.datapath, f.lock, f.forwards)
 	if err := steps.Do("ranges", f.installRanges, nil); err != nil {
 		return nil, err
 	}
@@ -105,6 +113,16 @@ func Start(config Config, steps *undo.Stack) (*Firewall, error) {
 		return nil, err
 	}
 	return f, nil
+}
+
+func (f *Firewall) load() (err error) {
+	if f.datapath, err = bpf.Load(); err != nil || f.config.PinDir == "" {
+		return err
+	}
+	if err := f.datapath.Pin(f.config.PinDir); err != nil {
+		return errors.Join(err, f.datapath.Close())
+	}
+	return nil
 }
 
 func (f *Firewall) startLink(steps *undo.Stack) error {
@@ -120,7 +138,7 @@ func (f *Firewall) startLink(steps *undo.Stack) error {
 		return err
 	}
 	// The link comes first: while it exists, nobody takes the host-wide state away.
-	if err := steps.Do("forwarding", func() error { _, err := tendHost(f.nft, f.config); return err }, nil); err != nil {
+	if err := steps.Do("forwarding", func() (err error) { f.blockedBy, err = tendHost(f.nft, f.config); return err }, nil); err != nil {
 		return err
 	}
 	if err := steps.Do("address", f.link.claimAddress, nil); err != nil {
@@ -162,20 +180,16 @@ func (f *Firewall) serve() error {
 	f.relay = relay.Serve(relay.Config{
 		Sandbox: f.config.Name, Router: router{f}, Record: f.config.Record,
 		Explain: f.config.Explain, Certificate: f.config.Certificate, Keys: f.config.Keys,
+		Ask: f.config.Ask, Notice: f.config.Notice, Proxy: f.proxy,
 	}, relays)
 	f.events = startReporter(f)
+	f.noticeLane()
 	ctx, cancel := context.WithCancel(context.Background())
 	var keeping sync.WaitGroup
 	keeping.Go(func() { f.keep(ctx) })
 	f.stopKeep = func() { cancel(); keeping.Wait() }
 	return nil
 }
-
-// Conns returns the open connections.
-func (f *Firewall) Conns() []audit.Record { return nil }
-
-// Questions returns the connections that wait for the user to allow them.
-func (f *Firewall) Questions() []audit.Record { return nil }
 
 // Policy returns the policy in force.
 func (f *Firewall) Policy() *policy.Policy {
@@ -207,7 +221,7 @@ func (f *Firewall) Linger() {
 func (f *Firewall) Stop() (err error) {
 	f.stopped.Do(func() {
 		f.stopKeep()
-		err = errors.Join(f.dns.Close(), f.relay.Close(), f.events.stop())
+		err = errors.Join(f.dns.Close(), f.relay.Close(), f.events.stop(), f.sockets.close())
 	})
 	return err
 }

@@ -37,7 +37,7 @@ type place struct {
 
 // usage counts the openings at one endpoint, by what they need.
 type usage struct {
-	all, opaque, plainHTTP, relayed int
+	all, opaque, secure, plainHTTP, relayed int
 }
 
 // datapath and lock are the two places where a grant is written.
@@ -54,13 +54,16 @@ type (
 
 // grants derives what the kernel must hold from the leases. Changes reach the kernel in commit.
 type grants struct {
-	datapath     datapath
-	lock         lock
-	forwardsIPv6 bool
+	datapath datapath
+	lock     lock
+	forwards func(netip.Addr) bool // whether the kernel lane can reach it
 
 	places   map[netip.Addr]*place
 	usage    map[bpf.Endpoint]usage
 	openings int
+	// unlocked holds the endpoints that nftables lets through. One that has moved to the relay stays, as true,
+	// until the connections that began in the kernel lane have drained.
+	unlocked map[bpf.Endpoint]bool
 
 	changedNames map[site]bool // true to add
 	changedLanes map[bpf.Endpoint]bool
@@ -71,9 +74,9 @@ type site struct {
 	name     policy.Name
 }
 
-func newGrants(d datapath, l lock, forwardsIPv6 bool) *grants {
+func newGrants(d datapath, l lock, forwards func(netip.Addr) bool) *grants {
 	return &grants{
-		datapath: d, lock: l, forwardsIPv6: forwardsIPv6,
+		datapath: d, lock: l, forwards: forwards, unlocked: map[bpf.Endpoint]bool{},
 		places: map[netip.Addr]*place{}, usage: map[bpf.Endpoint]usage{},
 		changedNames: map[site]bool{}, changedLanes: map[bpf.Endpoint]bool{},
 	}
@@ -152,6 +155,9 @@ func (g *grants) count(l *lease, by int) {
 		if o.Scheme == policy.TCP {
 			u.opaque += by
 		}
+		if o.Scheme == policy.HTTPS {
+			u.secure += by
+		}
 		if o.Scheme == policy.HTTP {
 			u.plainHTTP += by
 		}
@@ -161,7 +167,8 @@ func (g *grants) count(l *lease, by int) {
 		if g.usage[e] = u; u.all == 0 {
 			delete(g.usage, e)
 		}
-		if o.Scheme == policy.HTTPS || o.Scheme == policy.TCP {
+		// The gate must not know a name that is to be inspected: a connection opened earlier could still send its hello.
+		if (o.Scheme == policy.HTTPS || o.Scheme == policy.TCP) && !o.Inspect {
 			g.changedNames[site{e, l.name}] = by > 0
 		}
 		g.changedLanes[e] = true
@@ -181,8 +188,27 @@ func (g *grants) readmit(admit func(*lease) []policy.Opening) {
 	for _, l := range g.leases() {
 		g.reopen(l, admit(l))
 	}
+	g.relane() // an address rule may have come or gone
+}
+
+// relane has every endpoint's lane picked again.
+func (g *grants) relane() {
 	for e := range g.usage {
-		g.changedLanes[e] = true // an address rule may have come or gone
+		g.changedLanes[e] = true
+	}
+}
+
+// drain locks the endpoints that have moved to the relay, unless one of the flows still needs them.
+func (g *grants) drain(flows []bpf.Flow) {
+	live := map[bpf.Endpoint]bool{}
+	for _, flow := range flows {
+		live[flow.Remote] = true
+	}
+	for e, draining := range g.unlocked {
+		if draining && !live[e] {
+			delete(g.unlocked, e)
+			g.changedLanes[e] = true
+		}
 	}
 }
 
@@ -225,7 +251,7 @@ func (g *grants) expire(now time.Time) {
 // lane picks the one lane that can serve every opening at e.
 func (g *grants) lane(p *policy.Policy, e bpf.Endpoint) bpf.Lane {
 	u := g.usage[e]
-	forwarded := e.Addr() != hostLoopback && (e.Addr().Is4() || g.forwardsIPv6)
+	forwarded := g.forwards(e.Addr())
 	switch {
 	case u.all == 0 || e.Protocol == bpf.UDP && !forwarded:
 		return bpf.Closed
@@ -253,7 +279,13 @@ func (g *grants) commit(p *policy.Policy) error {
 	second := map[nft.Grant]bool{}
 	for e := range g.changedLanes {
 		lane := g.lane(p, e)
-		second[nft.Grant{To: e.AddrPort, Protocol: uint8(e.Protocol)}] = lane.InKernel()
+		_, unlocked := g.unlocked[e]
+		if unlocked = lane.InKernel() || unlocked && lane == bpf.Relay; unlocked {
+			g.unlocked[e] = lane == bpf.Relay
+		} else {
+			delete(g.unlocked, e)
+		}
+		second[nft.Grant{To: e.AddrPort, Protocol: uint8(e.Protocol)}] = unlocked
 		if lane == bpf.Closed {
 			err = errors.Join(err, g.datapath.SetLane(e, lane))
 		}

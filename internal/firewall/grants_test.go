@@ -58,7 +58,7 @@ func newFixture(t *testing.T, rules ...string) fixture {
 	p, err := file.Policy(false, policy.Bounds{})
 	require.NoError(t, err)
 	k := &kernel{map[string]bpf.Lane{}, map[string]bool{}, map[nft.Grant]bool{}}
-	return fixture{newGrants(k, k, false), k, p}
+	return fixture{newGrants(k, k, netip.Addr.Is4), k, p}
 }
 
 func (f fixture) answer(name policy.Name, addr netip.Addr, at time.Time) {
@@ -76,6 +76,23 @@ func TestLanes(t *testing.T) {
 		"203.0.113.1:1": bpf.Opaque, "203.0.113.1:2": bpf.Relay, "203.0.113.1:3": bpf.Any,
 	}, f.lanes)
 	require.Len(t, f.second, 4, "nftables stays shut for the relay's ports")
+}
+
+func TestAnEndpointThatMovesToTheRelayDrains(t *testing.T) {
+	f := newFixture(t, "https://a.test", "GET https://b.test")
+	settle := func(flows ...bpf.Flow) int {
+		f.drain(flows)
+		require.NoError(t, f.commit(f.policy))
+		return len(f.second)
+	}
+	f.answer("a.test", addr, start)
+	require.Equal(t, 1, settle())
+	f.answer("b.test", addr, start)
+	require.NoError(t, f.commit(f.policy))
+	require.Equal(t, bpf.Relay, f.lanes["203.0.113.1:443"])
+	require.Equal(t, map[string]bool{"a.test@203.0.113.1:443": true}, f.names)
+	require.Equal(t, 1, settle(bpf.Flow{Conn: bpf.Conn{Remote: endpointOf(addr, policy.WebTLS)}}))
+	require.Zero(t, settle())
 }
 
 func TestALeaseLastsAnHourPastItsLastUse(t *testing.T) {

@@ -37,7 +37,7 @@ func (f *Firewall) admit(name policy.Name, aliases []policy.Name, addr netip.Add
 	local, _ := f.link.locate(addr)
 	var a admission
 	for _, o := range all.openings {
-		v := f.policy.Admit(name, o, addr, local || f.link.isReserved(addr))
+		v := f.policy.Admit(name, o, addr, local || f.isReserved(addr))
 		if v.Allow {
 			a.openings = append(a.openings, o)
 		}
@@ -51,13 +51,25 @@ func (f *Firewall) admit(name policy.Name, aliases []policy.Name, addr netip.Add
 // lookup is the resolution of one name, from the question to the grants.
 type lookup struct {
 	f       *Firewall
+	kind    dnsguard.Type
 	asked   bool
 	name    policy.Name
 	aliases []policy.Name
 	verdict policy.Verdict
+
+	proxied    bool // the upstream proxy may resolve the name if the host cannot
+	unresolved bool // and the host cannot
 }
 
-// MayAsk implements dnsguard.Case.
+// Patience implements dnsguard.Asker. Behind a proxy, the host's resolver may never answer for an outside name.
+func (l *lookup) Patience() time.Duration {
+	if l.proxied {
+		return time.Second
+	}
+	return 0
+}
+
+// MayAsk implements dnsguard.Asker.
 func (l *lookup) MayAsk(text string) bool {
 	name, ok := policy.WireName(text)
 	if !ok {
@@ -68,15 +80,35 @@ func (l *lookup) MayAsk(text string) bool {
 		l.aliases = append(l.aliases, name)
 	} else {
 		l.asked, l.name = true, name
+		l.proxied = (l.kind == dnsguard.A || l.kind == dnsguard.AAAA) && name != policy.HostService && l.f.proxy.Serves(string(name), 0)
+		l.unresolved = l.proxied && l.f.standIns.isUnresolved(name)
 	}
 	l.verdict = follow(l.f.Policy(), l.name, l.aliases).verdict
-	return l.verdict.Allow && l.name != policy.HostService
+	return l.verdict.Allow && l.name != policy.HostService && !l.unresolved
+}
+
+// leaveToProxy returns a stand-in for a name that the host could not resolve.
+func (l *lookup) leaveToProxy() []netip.Addr {
+	p, failedNow := l.f.Policy(), !l.unresolved
+	l.unresolved = true
+	for _, o := range follow(p, l.name, l.aliases).openings {
+		if l.verdict = p.AdmitUnresolved(l.name, o); l.verdict.Allow {
+			break
+		}
+	}
+	if !l.verdict.Allow || l.kind != dnsguard.A {
+		return nil
+	}
+	return []netip.Addr{l.f.standIns.assign(l.name, failedNow)}
 }
 
 // grant grants the answer's addresses, and returns those that the client may be given.
 func (l *lookup) grant(answer dnsguard.Answer) (granted []netip.Addr, err error) {
 	if !l.verdict.Allow {
 		return nil, nil
+	}
+	if l.proxied && len(answer.Addrs) == 0 {
+		return l.leaveToProxy(), nil
 	}
 	if l.name == policy.HostService {
 		answer.Addrs = []netip.Addr{hostLoopback}
@@ -120,7 +152,7 @@ type question struct {
 // Open implements dnsguard.Judge.
 func (j judge) Open(q dnsguard.Question) dnsguard.Case {
 	owner, _ := j.f.owner(q.Client, q.Server) // later questions on a TCP connection have none
-	return &question{lookup{f: j.f}, q, audit.Process(owner.Process)}
+	return &question{lookup{f: j.f, kind: q.Type}, q, audit.Process(owner.Process)}
 }
 
 func (f *Firewall) owner(client, server net.Addr) (bpf.Owner, bool) {
@@ -133,6 +165,9 @@ func (f *Firewall) owner(client, server net.Addr) (bpf.Owner, bool) {
 // Rule implements dnsguard.Case.
 func (q *question) Rule(answer dnsguard.Answer) dnsguard.Ruling {
 	addrs, err := q.grant(answer)
+	if q.unresolved {
+		answer = dnsguard.Answer{Stopped: true}
+	}
 	if err == nil {
 		err = answer.Err
 	}
@@ -146,8 +181,7 @@ func (q *question) Rule(answer dnsguard.Answer) dnsguard.Ruling {
 		record.Error = "no such name"
 	case q.verdict.Allow:
 	case q.f.config.Explain && q.name != "" && q.Type.String() != "PTR":
-		q.f.noteStandIn(q.process.PID, q.Name)
-		ruling = dnsguard.Ruling{Outcome: dnsguard.Replace, Addrs: []netip.Addr{standIn}}
+		ruling = dnsguard.Ruling{Outcome: dnsguard.Replace, Addrs: []netip.Addr{q.standIn()}}
 	case q.Type == dnsguard.AAAA && !answer.Stopped:
 		// NXDOMAIN would speak for the name's IPv4 addresses too, and those may be fine.
 		ruling.Outcome = dnsguard.Replace
@@ -158,12 +192,9 @@ func (q *question) Rule(answer dnsguard.Answer) dnsguard.Ruling {
 	return ruling
 }
 
-func (f *Firewall) noteStandIn(pid int, name string) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	const most = 1024
-	if len(f.stoodIn) >= most {
-		clear(f.stoodIn)
+func (q *question) standIn() netip.Addr {
+	if q.f.config.Ask {
+		return q.f.standIns.assign(q.name, false)
 	}
-	f.stoodIn[pid] = name
+	return q.f.standIns.common(q.process.PID, q.name)
 }

@@ -10,14 +10,10 @@ import (
 	"sbxd/nft"
 )
 
-func (f *Firewall) hasAddressRules() bool {
-	return slices.ContainsFunc(f.policy.Rules().Allow, policy.Rule.ByAddress)
-}
-
 // installRanges writes the address rules to both locks. The caller holds f.mu, or is Start.
 func (f *Firewall) installRanges() (err error) {
 	reserved := f.link.reserved()
-	if f.hasAddressRules() {
+	if f.policy.HasAddressRules() {
 		if f.hostAddrs, err = f.link.hostAddrs(); err != nil {
 			return err
 		}
@@ -29,19 +25,19 @@ func (f *Firewall) installRanges() (err error) {
 	var second []nft.Range
 	add := func(prefix netip.Prefix, protocol bpf.Protocol, port uint16, lane bpf.Lane) {
 		first = append(first, bpf.Range{Prefix: prefix, Protocol: protocol, Port: port, Lane: lane})
-		if lane == bpf.Any || lane == bpf.Closed {
-			second = append(second, nft.Range{Prefix: prefix, Protocol: uint8(protocol), Port: port, Open: lane == bpf.Any})
-		}
 	}
-	for _, r := range f.policy.Ranges(reserved) {
+	for _, r := range f.policy.Ranges(append(reserved, ownStandIns)) {
 		protocol := bpf.TCP
 		if r.UDP {
 			protocol = bpf.UDP
 		}
+		if f.couldForward(r.Prefix.Addr()) { // also while another firewall is in the way, for connections that are open
+			second = append(second, nft.Range{Prefix: r.Prefix, Protocol: uint8(protocol), Port: r.Port, Open: r.Open})
+		}
 		switch {
 		case !r.Open:
 			add(r.Prefix, protocol, r.Port, bpf.Closed)
-		case r.Prefix.Addr().Is4() || f.link.forwardsIPv6:
+		case f.forwards(r.Prefix.Addr()):
 			add(r.Prefix, protocol, r.Port, bpf.Any)
 		case !r.UDP:
 			add(r.Prefix, protocol, r.Port, bpf.Relay)
@@ -60,12 +56,18 @@ func (f *Firewall) installRanges() (err error) {
 		add(single(standIn), bpf.TCP, policy.WebTLS.Port, bpf.Relay)
 		add(single(standIn), bpf.TCP, policy.WebPlain.Port, bpf.Relay)
 	}
+	if f.proxy != nil {
+		add(ownStandIns, bpf.TCP, 0, bpf.Relay)
+	}
+	if f.config.Ask { // whatever has no lane of its own may become a question
+		add(netip.PrefixFrom(netip.IPv6Unspecified(), 0), bpf.TCP, 0, bpf.Relay)
+	}
 	return errors.Join(f.lock.Install(second), f.datapath.SetRanges(first))
 }
 
 // followHostAddrs keeps an address that the host has just been given out of the ranges. The caller holds f.mu.
 func (f *Firewall) followHostAddrs() error {
-	if !f.hasAddressRules() {
+	if !f.policy.HasAddressRules() {
 		return nil
 	}
 	addrs, err := f.link.hostAddrs()

@@ -4,16 +4,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
-	"slices"
+	"net/netip"
 	"time"
-
-	"github.com/vishvananda/netlink"
 
 	"sbxd/bpf"
 	"sbxd/internal/policy"
-	"sbxd/internal/relay"
-	"sbxd/internal/thread"
 )
 
 const (
@@ -48,8 +43,11 @@ func (f *Firewall) repair() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	err := errors.Join(f.lock.Repair(), f.followHostAddrs())
-	_, hostErr := tendHost(f.nft, f.config)
-	return errors.Join(err, hostErr)
+	blockedBy, hostErr := tendHost(f.nft, f.config)
+	if hostErr != nil && blockedBy == "" {
+		blockedBy = f.blockedBy
+	}
+	return errors.Join(err, hostErr, f.followHost(blockedBy))
 }
 
 func (f *Firewall) sweep(now time.Time) error {
@@ -76,53 +74,13 @@ func (f *Firewall) expireGrants(now time.Time) error {
 	for _, flow := range flows {
 		live[site{flow.Remote, policy.Name(flow.Name)}] = true
 	}
-	for _, conn := range f.relay.Conns() {
-		live[site{bpf.Endpoint{AddrPort: conn.Wanted}, policy.Name(conn.Name)}] = true
+	for name, addr := range f.relay.InUse() {
+		live[site{bpf.Endpoint{AddrPort: netip.AddrPortFrom(addr, 0)}, policy.Name(name)}] = true
 	}
 	for s := range live {
 		f.grants.touch(string(s.name), s.endpoint.Addr(), now)
 	}
 	f.grants.expire(now)
+	f.grants.drain(flows)
 	return nil
-}
-
-// cutForbidden ends the kernel lane's connections that the policy no longer lets pass unread.
-func (f *Firewall) cutForbidden() error {
-	flows, err := f.datapath.Flows()
-	var cut []bpf.Flow
-	for _, flow := range flows {
-		route := f.decideConn(flow.Conn)
-		f.mu.Lock()
-		// Its neighbour on the address may have moved them both to the relay, and nftables drops it now.
-		if route.Allow && !route.ByAddress && !f.grants.lane(f.policy, flow.Remote).InKernel() {
-			route.Verdict = policy.Verdict{Reason: "its address has moved to the relay"}
-		}
-		f.mu.Unlock()
-		if route.Allow {
-			continue
-		}
-		if last, ok := f.datapath.EndFlow(flow); ok {
-			f.events.record(false, last, route)
-			cut = append(cut, flow)
-		}
-	}
-	return errors.Join(err, f.abort(cut))
-}
-
-// abort tells the workload's sockets at once. Where the kernel cannot, their next packet is reset.
-func (f *Firewall) abort(flows []bpf.Flow) error {
-	return thread.InNetwork(f.config.Network, func() error {
-		for _, flow := range flows {
-			if flow.Remote.Protocol == bpf.TCP {
-				_ = netlink.SocketDestroy(net.TCPAddrFromAddrPort(flow.Local), net.TCPAddrFromAddrPort(flow.Remote.AddrPort))
-			}
-		}
-		return nil
-	})
-}
-
-func (f *Firewall) uploading() bool {
-	flows, _ := f.datapath.Flows() // if they cannot be read, there is nothing to wait for
-	return slices.ContainsFunc(flows, func(flow bpf.Flow) bool { return flow.Answered && !flow.Flushed }) ||
-		slices.ContainsFunc(f.relay.Conns(), func(c relay.Conn) bool { return c.Uploading })
 }

@@ -1,11 +1,9 @@
 package policy
 
 import (
-	"maps"
+	"cmp"
 	"net/netip"
 	"slices"
-
-	"go4.org/netipx"
 )
 
 // specialRanges are never opened by a DNS answer, or by a range that merely contains them.
@@ -78,75 +76,13 @@ func (r *Rule) opensAddress(s Service) bool {
 	return (r.port == 0 || r.port == s.Port) && (r.scheme == UDP) == (s.Scheme == UDP)
 }
 
-// Range is a block of addresses that the address rules open or close on one port, or on all.
-// A range for one port comes before one for all; those for the same port never overlap.
-type Range struct {
-	Prefix netip.Prefix
-	UDP    bool
-	Port   uint16 // zero for every port
-	Open   bool
+// openingAddress returns the allow rule for s at addr, or nil. A special address must be named singly.
+func (x *index) openingAddress(addr netip.Addr, s Service, special bool) *Rule {
+	return x.addresses.find(addr, func(r *Rule) bool { return r.opensAddress(s) && (!special || r.prefix.IsSingleIP()) })
 }
 
-// Ranges flattens the address rules for the kernel. The reserved prefixes stay closed whatever the rules say.
-func (p *Policy) Ranges(reserved []netip.Prefix) []Range {
-	return append(p.ranges(TCP, reserved), p.ranges(UDP, reserved)...)
-}
-
-func (p *Policy) ranges(scheme Scheme, reserved []netip.Prefix) []Range {
-	allowed := byPort(p.allow.addresses, func(r *Rule) bool { return r.opensAddress(Service{scheme, r.port}) })
-	denied := byPort(p.deny.addresses, func(r *Rule) bool { return r.closes(Service{scheme, r.port}) })
-	var all []Range
-	add := func(set *netipx.IPSet, port uint16, open bool) {
-		for _, prefix := range set.Prefixes() {
-			all = append(all, Range{prefix, scheme == UDP, port, open})
-		}
-	}
-	never := setOf(denied[0], reserved)
-	everyPort := openSet(allowed[0], never)
-	add(everyPort, 0, true)
-	for _, port := range slices.Sorted(maps.Keys(allowed)) {
-		if port != 0 {
-			add(openSet(allowed[port], never, setOf(denied[port]), everyPort), port, true)
-		}
-	}
-	for _, port := range slices.Sorted(maps.Keys(denied)) {
-		if closed := setOf(denied[port]); port != 0 && closed.Overlaps(everyPort) {
-			add(closed, port, false)
-		}
-	}
-	return all
-}
-
-func byPort(x addressIndex, accept func(*Rule) bool) map[uint16][]netip.Prefix {
-	ports := map[uint16][]netip.Prefix{}
-	for prefix, rules := range x.rules {
-		for _, r := range rules {
-			if accept(r) {
-				ports[r.port] = append(ports[r.port], prefix)
-			}
-		}
-	}
-	return ports
-}
-
-func setOf(lists ...[]netip.Prefix) *netipx.IPSet {
-	var b netipx.IPSetBuilder
-	for _, prefix := range slices.Concat(lists...) {
-		b.AddPrefix(prefix)
-	}
-	set, _ := b.IPSet() // it fails only for invalid prefixes
-	return set
-}
-
-// openSet returns the allowed addresses, less the excluded and the special ones that are not named singly.
-func openSet(allowed []netip.Prefix, excluded ...*netipx.IPSet) *netipx.IPSet {
-	var b netipx.IPSetBuilder
-	b.AddSet(setOf(allowed))
-	b.RemoveSet(setOf(specialRanges, []netip.Prefix{nat64}))
-	b.AddSet(setOf(slices.DeleteFunc(slices.Clone(allowed), func(p netip.Prefix) bool { return !p.IsSingleIP() })))
-	for _, set := range excluded {
-		b.RemoveSet(set)
-	}
-	set, _ := b.IPSet() // as above
-	return set
+// closingAddress returns the deny rule for s at addr, or at where addr leads, or nil.
+func (x *index) closingAddress(addr netip.Addr, s Service) *Rule {
+	closes := func(r *Rule) bool { return r.closes(s) }
+	return cmp.Or(x.addresses.find(addr, closes), x.addresses.find(target(addr), closes))
 }

@@ -3,6 +3,7 @@ package policy
 import (
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // Opening is a service that a name may be reached on.
@@ -16,21 +17,21 @@ type Opening struct {
 // Openings returns what name may be reached on. The verdict allows if there is anything.
 func (p *Policy) Openings(name Name) ([]Opening, Verdict) {
 	var openings []Opening
-	verdict := Verdict{Reason: NoRule, Remedy: string(name)}
-	if name == HostService {
-		verdict.Remedy += ":PORT"
-	}
-	allowing := p.allowing(name)
+	var refusal Verdict
+	allowing := p.allow.allowing(name)
 	for _, r := range allowing {
 		for _, s := range r.services() {
-			if deny := p.closing(name, s); deny != nil {
-				verdict = deniedBy(deny)
+			if deny := p.deny.closing(name, s); deny != nil {
+				refusal = deniedBy(deny)
 				continue
 			}
-			for _, o := range p.open(name, s, allowing) {
-				o.Rule, o.exact = r.text, r.name == name
-				if !slices.ContainsFunc(openings, func(have Opening) bool { return have.Service == o.Service }) {
-					openings = append(openings, o)
+			for _, wanted := range p.open(name, s, allowing) {
+				wanted.Rule, wanted.exact = r.text, r.name == name
+				left, _ := p.bounds.narrow(name, wanted)
+				for _, o := range left {
+					if !slices.ContainsFunc(openings, func(have Opening) bool { return have.Service == o.Service }) {
+						openings = append(openings, o)
+					}
 				}
 			}
 		}
@@ -38,10 +39,18 @@ func (p *Policy) Openings(name Name) ([]Opening, Verdict) {
 	if openings != nil {
 		return openings, Verdict{Allow: true, Rule: openings[0].Rule}
 	}
-	if deny := p.closing(name, WebTLS); deny != nil && allowing == nil {
-		verdict = deniedBy(deny)
+	s, bounded := p.bounds.anyService(name)
+	switch deny := p.deny.closing(name, s); {
+	case !bounded.Allow:
+		return nil, bounded
+	case refusal.Reason != "":
+		return nil, refusal
+	case deny != nil:
+		return nil, deniedBy(deny)
+	case name == HostService && s == WebTLS:
+		return nil, Verdict{Reason: NoRule, Remedy: string(name) + ":PORT"}
 	}
-	return nil, verdict
+	return nil, Verdict{Reason: NoRule, Remedy: remedy(name, s)}
 }
 
 // open says how a service that is allowed must be served.
@@ -65,10 +74,13 @@ func (p *Policy) Connect(name Name, s Service) (Opening, Verdict) {
 	if o, ok := Serving(openings, s); ok {
 		return o, Verdict{Allow: true, Rule: o.Rule}
 	}
-	if deny := p.closing(name, s); deny != nil {
+	if bounded := p.bounds.connect(name, s); !bounded.Allow {
+		return Opening{}, bounded
+	}
+	if deny := p.deny.closing(name, s); deny != nil {
 		return Opening{}, deniedBy(deny)
 	}
-	return Opening{}, Verdict{Reason: NoRule, Remedy: remedy(string(name), s)}
+	return Opening{}, Verdict{Reason: NoRule, Remedy: remedy(name, s)}
 }
 
 // Serving picks the opening under which a client may speak s: its own, or else opaque TCP on that port.
@@ -83,25 +95,18 @@ func Serving(openings []Opening, s Service) (Opening, bool) {
 	return openings[i], true
 }
 
-func remedy(host string, s Service) string {
-	switch {
-	case s == WebTLS || s == WebPlain:
-		return host
-	case s.Scheme == TCP && s.Port != WebTLS.Port && s.Port != WebPlain.Port:
-		s.Scheme = ""
-	}
-	return ruleFor(host, s)
-}
-
 // Alias decides whether a name with these openings may lead through alias, and returns those that are left.
 func (p *Policy) Alias(openings []Opening, alias Name) ([]Opening, Verdict) {
 	verdict := Verdict{Allow: true}
 	left := slices.DeleteFunc(slices.Clone(openings), func(o Opening) bool {
-		deny := p.closing(alias, o.Service)
-		if deny != nil {
+		if deny := p.bounds.deny.closing(alias, o.Service); deny != nil {
+			verdict = deniedByAdmin(deny)
+		} else if deny := p.deny.closing(alias, o.Service); deny != nil {
 			verdict = deniedBy(deny)
+		} else {
+			return false
 		}
-		return deny != nil
+		return true
 	})
 	if len(left) > 0 {
 		verdict = Verdict{Allow: true, Rule: left[0].Rule}
@@ -112,29 +117,49 @@ func (p *Policy) Alias(openings []Opening, alias Name) ([]Opening, Verdict) {
 // Admit decides whether an opening of name may be granted at an address from a DNS answer.
 // local says that the address is the host's own, or one that sbxd uses.
 func (p *Policy) Admit(name Name, o Opening, addr netip.Addr, local bool) Verdict {
-	for _, a := range []netip.Addr{addr, target(addr)} {
-		if deny := p.deny.addresses.find(a, func(r *Rule) bool { return r.closes(o.Service) }); deny != nil {
-			return deniedBy(deny)
-		}
+	if bounded := p.bounds.admit(name, o.Service, addr); !bounded.Allow {
+		return bounded
+	}
+	if deny := p.deny.closingAddress(addr, o.Service); deny != nil {
+		return deniedBy(deny)
 	}
 	addr = target(addr)
 	switch {
 	case local || within(specialRanges, addr):
 		return Verdict{Reason: SpecialAddress}
-	case !o.exact && within(privateRanges, addr) && !p.Address(addr, o.Service, false).Allow:
-		return Verdict{Reason: PrivateAddress, Remedy: remedy(string(name), o.Service)}
+	case !o.exact && within(privateRanges, addr) && p.allow.openingAddress(addr, o.Service, false) == nil:
+		return Verdict{Reason: PrivateAddress, Remedy: remedy(name, o.Service)}
+	}
+	return Verdict{Allow: true, Rule: o.Rule}
+}
+
+// privateZones hold no public name.
+var privateZones = []string{".internal", ".local", ".localdomain", ".lan", ".home.arpa"}
+
+// AdmitUnresolved is Admit for a name that only an upstream proxy can resolve. All there is to go by is how it looks.
+func (p *Policy) AdmitUnresolved(name Name, o Opening) Verdict {
+	private := name.parent() == "" || slices.ContainsFunc(privateZones, func(zone string) bool { return strings.HasSuffix(string(name), zone) })
+	switch {
+	case name.Numeric() || strings.HasSuffix("."+string(name), ".localhost"):
+		return Verdict{Reason: SpecialAddress}
+	case private && !p.bounds.lists(name, o.Service):
+		return outOfBounds
+	case private && !o.exact:
+		return Verdict{Reason: PrivateAddress, Remedy: remedy(name, o.Service)}
 	}
 	return Verdict{Allow: true, Rule: o.Rule}
 }
 
 // Address decides by the address rules alone. local says that the address is the host's own.
 func (p *Policy) Address(addr netip.Addr, s Service, local bool) Verdict {
-	if deny := p.deny.addresses.find(addr, func(r *Rule) bool { return r.closes(s) }); deny != nil {
+	special := local || within(specialRanges, addr) || nat64.Contains(addr)
+	if bounded := p.bounds.address(addr, s, special); !bounded.Allow {
+		return bounded
+	}
+	if deny := p.deny.closingAddress(addr, s); deny != nil {
 		return deniedBy(deny)
 	}
-	special := local || within(specialRanges, addr) || nat64.Contains(addr)
-	allow := p.allow.addresses.find(addr, func(r *Rule) bool { return r.opensAddress(s) && (!special || r.prefix.IsSingleIP()) })
-	switch {
+	switch allow := p.allow.openingAddress(addr, s, special); {
 	case allow != nil:
 		return allowedBy(allow)
 	case special:
@@ -146,6 +171,9 @@ func (p *Policy) Address(addr netip.Addr, s Service, local bool) Verdict {
 	}
 	return Verdict{Reason: NoRule, Remedy: r.format()}
 }
+
+// HasAddressRules reports whether some allow rule is about addresses.
+func (p *Policy) HasAddressRules() bool { return len(p.allow.addresses.rules) > 0 }
 
 // SingleAddresses lists the addresses that allow rules name one by one.
 func (p *Policy) SingleAddresses() []netip.Addr {

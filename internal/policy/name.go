@@ -27,7 +27,7 @@ func parseName(text string) (Name, error) {
 	if !ok {
 		return "", fmt.Errorf("%q is not a valid host name: labels have 1 to 63 letters, digits, - or _", text)
 	}
-	if last := string(name[strings.LastIndexByte(string(name), '.')+1:]); strings.Trim(last, "0123456789") == "" {
+	if name.Numeric() {
 		return "", errors.New("it is neither a name nor an address; write an address like 192.0.2.7")
 	}
 	return name, nil
@@ -50,6 +50,15 @@ func WireName(text string) (Name, bool) {
 
 func notInLabel(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
+}
+
+// Numeric reports whether the name ends in a number. Many programs read such a name as an IPv4 address.
+func (n Name) Numeric() bool {
+	last := string(n[strings.LastIndexByte(string(n), '.')+1:])
+	if hex, ok := strings.CutPrefix(last, "0x"); ok {
+		return strings.Trim(hex, "0123456789abcdef") == ""
+	}
+	return strings.Trim(last, "0123456789") == ""
 }
 
 // parent returns the name without its first label, or "" at the top.

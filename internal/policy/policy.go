@@ -36,7 +36,7 @@ type Verdict struct {
 
 // Why describes a refusal in a few words.
 func (v Verdict) Why() string {
-	if v.Reason == DeniedByRule {
+	if v.Reason == DeniedByRule || v.Reason == DeniedByAdmin {
 		return string(v.Reason) + " " + v.Rule
 	}
 	return string(v.Reason)
@@ -63,6 +63,7 @@ type Bounds struct {
 type Policy struct {
 	rules              Rules
 	allow, deny, watch index
+	bounds             bounds
 }
 
 // New indexes the rules.
@@ -70,7 +71,7 @@ func New(rules Rules) (*Policy, error) {
 	if n := len(rules.Allow) + len(rules.Deny); n > MaxRules {
 		return nil, errTooManyRules
 	}
-	return &Policy{rules, newIndex(rules.Allow), newIndex(rules.Deny), newIndex(rules.Watch)}, nil
+	return &Policy{rules, newIndex(rules.Allow), newIndex(rules.Deny), newIndex(rules.Watch), newBounds(rules.Bounds)}, nil
 }
 
 var errTooManyRules = fmt.Errorf("more than %d rules; cover related hosts with a wildcard or a range", MaxRules)
@@ -139,15 +140,16 @@ func (x *index) find(name Name, accept func(*Rule) bool) *Rule {
 	return nil
 }
 
-// allowing yields the allow rules for name.
-func (p *Policy) allowing(name Name) []*Rule {
-	rules := slices.Collect(p.allow.covering(name))
+// allowing returns the rules that cover name as allow rules.
+func (x *index) allowing(name Name) []*Rule {
+	rules := slices.Collect(x.covering(name))
 	if name == HostService {
 		return slices.DeleteFunc(rules, func(r *Rule) bool { return r.name != name })
 	}
 	return rules
 }
 
-func (p *Policy) closing(name Name, s Service) *Rule {
-	return p.deny.find(name, func(r *Rule) bool { return !r.aboutRequests() && r.closes(s) })
+// closing returns the deny rule that closes s on name altogether, or nil.
+func (x *index) closing(name Name, s Service) *Rule {
+	return x.find(name, func(r *Rule) bool { return !r.aboutRequests() && r.closes(s) })
 }

@@ -16,29 +16,40 @@ type Request struct {
 // Request decides one HTTP request.
 func (p *Policy) Request(req Request) Verdict {
 	paths := readings(req.Path)
-	for r := range p.deny.covering(req.Name) {
-		if !r.closes(req.Service) || r.methods != nil && !slices.Contains(r.methods, strings.ToUpper(req.Method)) {
-			continue
-		}
-		if r.path != nil && paths == nil {
-			return Verdict{Rule: r.text, Reason: AmbiguousPath}
-		}
-		// Many servers ignore the case of a path, so a deny rule must too.
-		if r.path == nil || slices.ContainsFunc(paths, func(path []string) bool { return r.path.match(path, sameLetter) }) {
-			return deniedBy(r)
-		}
+	if bounded := p.bounds.request(req, paths); !bounded.Allow {
+		return bounded
 	}
-	allowing := p.allowing(req.Name)
+	if deny, ambiguous := p.deny.closingRequest(req, paths); ambiguous {
+		return Verdict{Rule: deny.text, Reason: AmbiguousPath}
+	} else if deny != nil {
+		return deniedBy(deny)
+	}
+	allowing := p.allow.allowing(req.Name)
 	if i := slices.IndexFunc(allowing, func(r *Rule) bool { return r.admits(req, paths) }); i >= 0 {
 		return allowedBy(allowing[i])
 	}
 	if allowing == nil {
-		return Verdict{Reason: NoRule, Remedy: remedy(string(req.Name), req.Service)}
+		return Verdict{Reason: NoRule, Remedy: remedy(req.Name, req.Service)}
 	}
 	if paths == nil {
 		return Verdict{Reason: AmbiguousPath}
 	}
-	return Verdict{Reason: NoRule, Remedy: req.Method + " " + ruleFor(string(req.Name), req.Service) + pathPattern(paths[0]).String()}
+	if rule := requestRemedy(req, paths); rule != "" {
+		return Verdict{Reason: NoRule, Remedy: rule}
+	}
+	return Verdict{Reason: noRequestRule}
+}
+
+// closingRequest returns the deny rule that matches the request, or that might because its path is ambiguous.
+func (x *index) closingRequest(req Request, paths [][]string) (deny *Rule, ambiguous bool) {
+	deny = x.find(req.Name, func(r *Rule) bool {
+		if !r.closes(req.Service) || r.methods != nil && !slices.Contains(r.methods, strings.ToUpper(req.Method)) {
+			return false
+		}
+		// Many servers ignore the case of a path, so a deny rule must too.
+		return r.path == nil || paths == nil || slices.ContainsFunc(paths, func(path []string) bool { return r.path.match(path, sameLetter) })
+	})
+	return deny, deny != nil && deny.path != nil && paths == nil
 }
 
 // Admits reports whether the rule, as an allow rule, matches the request however a server might read its path.

@@ -8,16 +8,19 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
+	"iter"
 	"maps"
 	"net"
 	"net/http"
 	"net/netip"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sbxd/internal/audit"
 	"sbxd/internal/policy"
+	"sbxd/internal/upstream"
 )
 
 // Client is who opened a connection, and where it asked to go.
@@ -34,6 +37,7 @@ type Route struct {
 	ByAddress bool             // an address rule allows it, whatever the name
 	Inspect   bool             // TLS must be opened
 	Addrs     []netip.AddrPort // what may be dialled
+	Proxied   bool             // the upstream proxy is asked for the name, or for the first address if that is what is allowed
 	Err       error            // why there is nothing to dial, though it is allowed
 }
 
@@ -41,12 +45,16 @@ type Route struct {
 type Router interface {
 	// Identify fails for a connection that was not steered here.
 	Identify(net.Conn) (Client, bool)
+	// HungUp reports whether the client has closed its socket, which reads the same as the end of its sending.
+	HungUp(net.Conn) (bool, error)
 	// Opaque decides on bytes that carry no name.
-	Opaque(to netip.AddrPort) Route
-	// ExpectsHTTP reports whether some name is to be served as plain HTTP there.
-	ExpectsHTTP(to netip.AddrPort) bool
+	Opaque(ctx context.Context, to netip.AddrPort) Route
+	// Expects reports whether some name is to be served there as HTTP or as HTTPS.
+	Expects(to netip.AddrPort, scheme policy.Scheme) bool
 	// Named decides on a name from a TLS hello or a Host header.
 	Named(ctx context.Context, to netip.AddrPort, name string, scheme policy.Scheme) Route
+	// Again decides anew, with no lookup, on a connection that was allowed under name and leads to peer.
+	Again(name string, peer netip.AddrPort, scheme policy.Scheme) Route
 	// Request decides on the method and path of a request whose name is allowed.
 	Request(policy.Request) policy.Verdict
 }
@@ -63,17 +71,29 @@ type Config struct {
 	Router      Router
 	Record      func(audit.Record)
 	Explain     bool // answer a refused request with a 403, not a reset
+	Ask         bool // first hold it, in case the user allows it
+	Notice      func(string)
+	Proxy       *upstream.Proxy
 	Certificate func(name string) (*tls.Certificate, error)
 	Keys        Keys
 }
 
-const maxSessions = 10_000
+// These bound the memory that a workload can make us spend.
+const (
+	maxSessions = 1 << 14
+	maxOpening  = 1 << 10 // sessions in the middle of a hello; the others' bytes wait in the kernel
+	maxHeader   = 64 << 10
+)
 
 // Relay serves one sandbox.
 type Relay struct {
 	Config
 	listeners []*net.TCPListener
 	web       *web
+	pool      *pool
+	opening   chan struct{}
+	questions questions
+	changes   atomic.Uint64 // counts the calls of Recheck
 	running   sync.WaitGroup
 
 	mu       sync.Mutex
@@ -83,8 +103,9 @@ type Relay struct {
 
 // Serve relays the connections that reach the listeners until Close, which closes them.
 func Serve(config Config, listeners []*net.TCPListener) *Relay {
-	r := &Relay{Config: config, listeners: listeners, sessions: map[*session]bool{}}
-	r.web = newWeb(r)
+	r := &Relay{Config: config, listeners: listeners, sessions: map[*session]bool{}, opening: make(chan struct{}, maxOpening)}
+	r.questions = questions{held: map[*audit.Record]bool{}, changed: make(chan struct{}), noticed: map[string]bool{}}
+	r.web, r.pool = newWeb(r), newPool(r)
 	for _, listener := range listeners {
 		r.running.Go(func() { r.accept(listener) })
 	}
@@ -141,28 +162,50 @@ func (r *Relay) open() []*session {
 	return slices.Collect(maps.Keys(r.sessions))
 }
 
-// Conn is an open connection.
-type Conn struct {
-	Client
-	Name      string
-	Uploading bool // the client's bytes may not all have been passed on
-}
-
-// Conns lists the open connections.
-func (r *Relay) Conns() []Conn {
-	var conns []Conn
+// Conns returns a record of each allowed connection that is open, with its traffic so far.
+func (r *Relay) Conns() []audit.Record {
+	var conns []audit.Record
 	for _, s := range r.open() {
-		route, _ := s.current()
-		conns = append(conns, Conn{s.client, route.Name, !s.uploaded.Load()})
+		if route, _ := s.current(); route.Allow {
+			record := s.record(audit.Open, route)
+			record.Time.Time, record.Traffic = s.started, s.traffic()
+			conns = append(conns, record)
+		}
 	}
 	return conns
 }
 
-// Recheck cuts the connections that the Router no longer allows.
+// InUse yields the names and addresses that open connections depend on.
+func (r *Relay) InUse() iter.Seq2[string, netip.Addr] {
+	return func(yield func(string, netip.Addr) bool) {
+		for _, s := range r.open() {
+			if route, _ := s.current(); !yield(route.Name, s.peer.Load().Addr()) {
+				return
+			}
+		}
+		for _, c := range r.pool.open() {
+			if !yield(c.route.Name, c.peer.Addr()) {
+				return
+			}
+		}
+	}
+}
+
+// Uploading reports whether some client's bytes may not all have been passed on.
+func (r *Relay) Uploading() bool {
+	return slices.ContainsFunc(r.open(), func(s *session) bool { return !s.uploaded.Load() && s.held.Load() == 0 })
+}
+
+// Recheck cuts the connections and requests that the Router no longer allows, and has those that are held judged again.
 func (r *Relay) Recheck() {
+	r.changes.Add(1)
 	for _, s := range r.open() {
 		s.recheck()
 	}
+	for _, c := range r.pool.open() {
+		c.recheck()
+	}
+	r.questions.wake()
 }
 
 // Close cuts every connection, and returns once all are on record.
@@ -177,30 +220,14 @@ func (r *Relay) Close() error {
 		s.cut()
 	}
 	r.running.Wait()
+	defer r.pool.close()
 	return r.web.close()
 }
 
-func reset(conn *net.TCPConn) {
-	_ = conn.SetLinger(0) // it fails only if the connection is closed already
+func reset(conn net.Conn) {
+	if secure, ok := conn.(*tls.Conn); ok {
+		conn = secure.NetConn()
+	}
+	_ = conn.(*net.TCPConn).SetLinger(0) // it fails only if the connection is closed already
 	conn.Close()
-}
-
-// dial connects to the first of the route's addresses that answers.
-func dial(ctx context.Context, route Route) (*net.TCPConn, error) {
-	const patience = 30 * time.Second
-	err := route.Err
-	for _, addr := range route.Addrs {
-		dialer := net.Dialer{Timeout: max(patience/time.Duration(len(route.Addrs)), 2*time.Second)}
-		conn, dialErr := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, addr)
-		if dialErr == nil {
-			return conn, nil
-		}
-		if err == nil {
-			err = dialErr
-		}
-	}
-	if err == nil {
-		err = errors.New("the name has no address")
-	}
-	return nil, err
 }

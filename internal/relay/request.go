@@ -2,6 +2,7 @@ package relay
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/httputil"
@@ -10,36 +11,105 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"sbxd/internal/audit"
 	"sbxd/internal/policy"
 )
 
-type routeKey struct{}
-
 // exchange is one request on its way through the relay.
 type exchange struct {
-	web     *web
+	relay   *Relay
 	session *session
 	route   Route
 	request policy.Request
 	record  audit.Record
+	cancel  context.CancelCauseFunc
 }
+
+// cutError is why a request was ended midway.
+type cutError struct{ policy.Verdict }
+
+func (e cutError) Error() string { return e.Why() }
 
 // ServeHTTP judges a request, and then forwards or refuses it.
 func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	conn := r.Context().Value(connKey{}).(*webConn)
 	conn.requests.RLock()
 	defer conn.requests.RUnlock()
-	x := &exchange{web: w, session: conn.session}
-	x.judge(r, conn.name)
-	x.record = x.session.record(audit.HTTP, x.route)
-	x.record.Method, x.record.Path = clip(r.Method), clip(x.request.Path)
-	defer func() { w.relay.Record(x.record) }() // also when the response is aborted by a panic
-	if x.route.Allow {
-		x.forward(rw, r)
-	} else {
+	x := &exchange{relay: w.relay, session: conn.session}
+	ctx := r.Context()
+	if r.ProtoMajor == 1 { // net/http gives up on a client that has merely finished sending
+		ctx = context.WithoutCancel(ctx)
+	}
+	ctx, x.cancel = context.WithCancelCause(context.WithValue(ctx, exchangeKey{}, x))
+	defer x.cancel(nil)
+	if r.ProtoMajor == 1 {
+		defer context.AfterFunc(r.Context(), func() { x.awaitHangUp(ctx) })()
+	}
+
+	changes := w.relay.changes.Load()
+	x.judge(ctx, r, conn.name)
+	x.record = x.newRecord()
+	defer func() { // also when the response is aborted by a panic
+		if cut, ok := errors.AsType[cutError](context.Cause(ctx)); ok {
+			x.record = x.record.Judged(cut.Verdict)
+		}
+		w.relay.Record(x.record)
+	}()
+	if !x.route.Allow {
 		x.refuse(rw, r)
+		return
+	}
+	defer x.session.track(x)()
+	if w.relay.changes.Load() != changes {
+		x.recheck()
+	}
+	x.forward(rw, r.WithContext(ctx))
+}
+
+func (x *exchange) newRecord() audit.Record {
+	record := x.session.record(audit.HTTP, x.route)
+	record.Method, record.Path = clip(x.request.Method), clip(x.request.Path)
+	return record
+}
+
+// awaitHangUp ends the request once its client, whose stream has ended, is known to read no more either.
+func (x *exchange) awaitHangUp(ctx context.Context) {
+	defer x.cancel(nil)
+	for pause := time.Millisecond; ; pause = min(2*pause, hangUpPoll) {
+		if gone, err := x.relay.Router.HungUp(x.session.conn); gone || err != nil {
+			return
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-x.session.ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+	}
+}
+
+func (s *session) track(x *exchange) (forget func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.exchanges[x] = true
+	return func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		delete(s.exchanges, x)
+	}
+}
+
+// recheck ends a download or a WebSocket whose request would be refused now.
+func (x *exchange) recheck() {
+	now := x.relay.Router.Again(x.route.Name, x.session.client.Wanted, x.request.Service.Scheme)
+	if now.Allow && !now.ByAddress {
+		now.Verdict = x.relay.Router.Request(x.request)
+	}
+	if !now.Allow {
+		x.cancel(cutError{now.Verdict})
 	}
 }
 
@@ -49,8 +119,8 @@ func clip(text string) string {
 }
 
 // judge decides on a request that came in TLS to helloName, or in the clear if that is empty.
-func (x *exchange) judge(r *http.Request, helloName string) {
-	router, to := x.web.relay.Router, x.session.client.Wanted
+func (x *exchange) judge(ctx context.Context, r *http.Request, helloName string) {
+	router, to := x.relay.Router, x.session.client.Wanted
 	host := strings.ToLower(strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), "."))
 	x.request = policy.Request{
 		Name: policy.Name(host), Service: policy.Service{Scheme: policy.HTTPS, Port: to.Port()}, Method: r.Method, Path: rawPath(r),
@@ -61,16 +131,31 @@ func (x *exchange) judge(r *http.Request, helloName string) {
 		x.route = Route{Name: clip(host), Verdict: policy.Verdict{Reason: hostMismatch}}
 		return
 	}
-	x.route = router.Named(r.Context(), to, clip(host), x.request.Service.Scheme)
-	if was, _ := x.session.current(); x.route.Allow || !was.Allow {
-		x.session.decide(x.route, x.request.Service.Scheme)
+	var named Route
+	decide := func() Route {
+		named = router.Named(ctx, to, clip(host), x.request.Service.Scheme)
+		route := named
+		switch {
+		case !route.Allow:
+			// A rule for the name would be of no use to a request that the administrator forbids.
+			if route.Remedy != "" && route.Name != to.Addr().String() {
+				if verdict := router.Request(x.request); verdict.Bounded() {
+					route.Verdict = verdict
+				}
+			}
+		case r.Method == http.MethodConnect:
+			route.Verdict = policy.Verdict{Reason: "a tunnel could lead anywhere"}
+		case !route.ByAddress:
+			route.Verdict = router.Request(x.request)
+		}
+		return route
 	}
-	switch {
-	case !x.route.Allow:
-	case r.Method == http.MethodConnect:
-		x.route.Verdict = policy.Verdict{Reason: "a tunnel could lead anywhere"}
-	case !x.route.ByAddress:
-		x.route.Verdict = router.Request(x.request)
+	// In TLS, the name has had its turn to wait.
+	if x.route = decide(); x.relay.askable(x.route) && (named.Allow || !x.session.asked.Swap(true)) {
+		x.route = x.session.ask(ctx, x.newRecord(), decide)
+	}
+	if was, _ := x.session.current(); named.Allow || !was.Allow {
+		x.session.decide(named, x.request.Service.Scheme)
 	}
 }
 
@@ -103,15 +188,16 @@ func (x *exchange) forward(rw http.ResponseWriter, r *http.Request) {
 		},
 		ErrorHandler: x.badGateway,
 	}
-	proxy.ServeHTTP(rw, r.WithContext(context.WithValue(r.Context(), routeKey{}, x.route)))
+	proxy.ServeHTTP(rw, r)
 }
 
 // RoundTrip implements http.RoundTripper.
 func (x *exchange) RoundTrip(request *http.Request) (response *http.Response, err error) {
+	transport := x.relay.pool.transportFor(request, x.route)
 	if x.route.ByAddress { // nothing says that this address is the name's
-		return x.web.transport.RoundTrip(request)
+		return transport.RoundTrip(request)
 	}
-	response, x.record.Credential, err = x.web.relay.Keys.RoundTrip(x.web.transport, request, x.request)
+	response, x.record.Credential, err = x.relay.Keys.RoundTrip(transport, request, x.request)
 	return response, err
 }
 

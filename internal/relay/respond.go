@@ -31,14 +31,14 @@ func (b *eagerBody) Read(p []byte) (int, error) {
 }
 
 func (x *exchange) refuse(rw http.ResponseWriter, r *http.Request) {
-	if !x.web.relay.Explain {
+	if !x.relay.Explain {
 		if r.ProtoMajor == 1 {
 			reset(x.session.conn)
 		}
 		panic(http.ErrAbortHandler)
 	}
 	record := x.record
-	record.Sandbox = x.web.relay.Sandbox
+	record.Sandbox = x.relay.Sandbox
 	headline := fmt.Sprintf("Blocked by sbxd: %s (%s)", record.Subject(), record.Why())
 	advice := "No rule can allow this as it is."
 	if command := record.Advice(); command != "" {
@@ -55,10 +55,12 @@ func (x *exchange) badGateway(rw http.ResponseWriter, r *http.Request, err error
 		err = fmt.Errorf("the server's certificate is not valid, so nothing was sent: %w", err)
 	}
 	x.record.Error = err.Error()
-	if r.Context().Err() == nil {
-		text := fmt.Sprintf("sbxd could not complete the request to %s: %s", x.record.Target(), audit.Printable(err.Error()))
-		x.respond(rw, r, http.StatusBadGateway, text, text)
+	if r.Context().Err() != nil {
+		panic(http.ErrAbortHandler) // or net/http would answer 200
 	}
+	x.relay.noticeProxy(r.Context(), err)
+	text := fmt.Sprintf("sbxd could not complete the request to %s: %s", x.record.Target(), audit.Printable(err.Error()))
+	x.respond(rw, r, http.StatusBadGateway, text, text)
 }
 
 // respond answers in the relay's own name. Each line of the body is a comment, since it may be piped to a shell.

@@ -3,11 +3,15 @@ package relay
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net"
+	"net/netip"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,17 +34,21 @@ type session struct {
 	cut     context.CancelFunc // resets the connection
 
 	bytesOut, bytesIn atomic.Uint64
-	uploaded          atomic.Bool
+	uploaded, asked   atomic.Bool
+	held              atomic.Int32 // how many of its questions wait
+	peer              atomic.Pointer[netip.AddrPort]
 
-	mu      sync.Mutex
-	route   Route
-	scheme  policy.Scheme
-	opened  bool
-	failure error
+	mu        sync.Mutex
+	route     Route
+	scheme    policy.Scheme
+	opened    bool
+	failure   error
+	exchanges map[*exchange]bool // the requests being forwarded
 }
 
 func newSession(r *Relay, conn *net.TCPConn, client Client) *session {
-	s := &session{relay: r, conn: conn, client: client, started: time.Now()}
+	s := &session{relay: r, conn: conn, client: client, started: time.Now(), exchanges: map[*exchange]bool{}}
+	s.reached(client.Wanted)
 	s.ctx, s.cut = context.WithCancel(context.Background())
 	context.AfterFunc(s.ctx, func() { reset(conn) })
 	return s
@@ -50,7 +58,21 @@ var requestLine = regexp.MustCompile(`^[A-Z]+ (/|\*|https?://)`)
 
 func (s *session) serve() {
 	router, to := s.relay.Router, s.client.Wanted
-	opaque := router.Opaque(to)
+	decideOpaque := func() Route { return router.Opaque(s.ctx, to) }
+	opaque := decideOpaque()
+	if !opaque.Allow && !s.expectsName() {
+		// The client may be waiting for the server to speak, so nothing is read.
+		s.askOnce(func() Route {
+			if opaque = decideOpaque(); s.expectsName() {
+				return Route{}
+			}
+			return opaque
+		})
+		if !opaque.Allow && !s.expectsName() {
+			s.refuse(opaque)
+			return
+		}
+	}
 	var server *splice
 	if opaque.Allow {
 		// The server may be the one to speak first, so it is dialled before the client's first bytes are known.
@@ -59,6 +81,7 @@ func (s *session) serve() {
 			return
 		}
 		defer server.abandon()
+		s.recheck()
 	}
 
 	first, name, err := s.readOpening(opaque.Allow)
@@ -67,13 +90,33 @@ func (s *session) serve() {
 		s.serveTLS(first, name, server)
 	case len(first) == 0 && server == nil:
 		s.refuse(Route{Verdict: policy.Verdict{Reason: audit.NothingSent}})
-	case errors.Is(err, sni.ErrNotTLS) && router.ExpectsHTTP(to) && (server == nil || requestLine.Match(first)):
+	case errors.Is(err, sni.ErrNotTLS) && router.Expects(to, policy.HTTP) && (server == nil || requestLine.Match(first)):
 		server.abandon()
 		s.relay.web.serve(s.replay(first), nil)
 	case server != nil && (opaque.ByAddress || errors.Is(err, sni.ErrNotTLS) || len(first) < 2):
 		server.finish(first)
+	case server == nil && opaque.Name == "": // a bare address, which only a rule for it can open
+		if opaque = s.askOnce(decideOpaque); opaque.ByAddress {
+			s.decide(opaque, policy.TCP)
+			s.spliceTo(opaque, first)
+		} else {
+			s.refuse(Route{Verdict: policy.Verdict{Reason: cmp.Or(opaque.Reason, helloReason(err)), Remedy: opaque.Remedy, Rule: opaque.Rule}})
+		}
 	default:
 		s.refuse(Route{Verdict: policy.Verdict{Reason: helloReason(err)}})
+	}
+}
+
+// expectsName reports whether the client should open with a hello or a request.
+func (s *session) expectsName() bool {
+	router, to := s.relay.Router, s.client.Wanted
+	return to.Port() == policy.WebTLS.Port || to.Port() == policy.WebPlain.Port || router.Expects(to, policy.HTTPS) || router.Expects(to, policy.HTTP)
+}
+
+func (s *session) spliceTo(route Route, first []byte) {
+	if server := s.startSplice(route); server != nil {
+		defer server.abandon()
+		server.finish(first)
 	}
 }
 
@@ -88,31 +131,36 @@ func helloReason(err error) policy.Reason {
 
 // readOpening returns all that it read, and the name if that was a TLS hello.
 func (s *session) readOpening(patient bool) (first []byte, name string, err error) {
-	var seen bytes.Buffer
-	r := bufio.NewReader(io.TeeReader(s.conn, &seen))
-	if patient {
-		if _, err := r.Peek(1); err != nil {
-			return nil, "", err
-		}
+	if !patient {
+		_ = s.conn.SetReadDeadline(time.Now().Add(openingTimeout)) // if the connection is closed, the read says so
 	}
-	_ = s.conn.SetReadDeadline(time.Now().Add(openingTimeout)) // if the connection is closed, the read says so
-	name, err = sni.Read(r)
+	if n, err := awaitBytes(s.conn); n == 0 {
+		return nil, "", cmp.Or(err, io.EOF)
+	}
+	select {
+	case s.relay.opening <- struct{}{}:
+		defer func() { <-s.relay.opening }()
+	case <-s.ctx.Done():
+		return nil, "", s.ctx.Err()
+	}
+	var seen bytes.Buffer
+	_ = s.conn.SetReadDeadline(time.Now().Add(openingTimeout))
+	name, err = sni.Read(bufio.NewReader(io.TeeReader(s.conn, &seen)))
 	_ = s.conn.SetReadDeadline(time.Time{})
 	return seen.Bytes(), name, err
 }
 
 func (s *session) serveTLS(hello []byte, name string, server *splice) {
-	route := s.relay.Router.Named(s.ctx, s.client.Wanted, name, policy.HTTPS)
+	route := s.askOnce(func() Route { return s.relay.Router.Named(s.ctx, s.client.Wanted, name, policy.HTTPS) })
+	was, _ := s.current()
 	s.decide(route, policy.HTTPS)
 	_, validName := policy.WireName(name)
 	switch {
-	case route.Allow && !route.Inspect:
-		if server == nil {
-			if server = s.startSplice(route); server == nil {
-				return
-			}
-		}
+	case route.Allow && !route.Inspect && server != nil && route.leadsWhere(was):
 		server.finish(hello)
+	case route.Allow && !route.Inspect:
+		server.abandon() // it was dialled for another name, which a proxy or a stand-in may lead elsewhere
+		s.spliceTo(route, hello)
 	case route.Allow || s.relay.Explain && validName && server == nil:
 		server.abandon()
 		s.relay.web.serveTLS(s.replay(hello), route)
@@ -149,23 +197,35 @@ func (s *session) fail(err error) {
 	s.failure = err
 }
 
+// reached notes the address that was dialled, which differs from the one wanted if that was a stand-in.
+func (s *session) reached(peer netip.AddrPort) { s.peer.Store(&peer) }
+
 func (s *session) recheck() {
-	was, scheme := s.current()
+	s.mu.Lock()
+	was, scheme, exchanges := s.route, s.scheme, slices.Collect(maps.Keys(s.exchanges))
+	s.mu.Unlock()
 	if !was.Allow {
 		return
 	}
-	now := s.relay.Router.Opaque(s.client.Wanted)
-	if scheme != policy.TCP {
-		now = s.relay.Router.Named(s.ctx, s.client.Wanted, was.Name, scheme)
-	}
+	now := s.relay.Router.Again(was.Name, *s.peer.Load(), scheme)
 	if now.Allow && now.Inspect && !was.Inspect && scheme != policy.HTTP {
-		now.Verdict = policy.Verdict{Reason: "its requests must now be inspected"}
+		now.Verdict = policy.Verdict{Reason: MustInspect}
 	}
 	if !now.Allow {
 		now.Name = was.Name
 		s.decide(now, scheme)
 		s.cut()
 	}
+	for _, x := range exchanges {
+		x.recheck()
+	}
+}
+
+// MustInspect is the reason for cutting a connection that passed unread when a rule about its requests came.
+const MustInspect policy.Reason = "its requests must now be inspected"
+
+func (s *session) traffic() *audit.Traffic {
+	return &audit.Traffic{BytesOut: s.bytesOut.Load(), BytesIn: s.bytesIn.Load(), DurationMS: time.Since(s.started).Milliseconds()}
 }
 
 func (s *session) record(kind audit.Kind, route Route) audit.Record {
@@ -188,9 +248,7 @@ func (s *session) finish() {
 		record.Error = s.failure.Error()
 	}
 	if s.opened {
-		record.Traffic = &audit.Traffic{
-			BytesOut: s.bytesOut.Load(), BytesIn: s.bytesIn.Load(), DurationMS: time.Since(s.started).Milliseconds(),
-		}
+		record.Traffic = s.traffic()
 	}
 	s.mu.Unlock()
 	s.relay.Record(record)

@@ -9,17 +9,15 @@ import (
 	"net"
 	"net/http"
 	"sync"
-	"time"
 )
 
 // web is the HTTP server behind the relay. Sessions hand it their connections.
 type web struct {
-	relay     *Relay
-	server    *http.Server
-	transport *http.Transport
-	incoming  handover
-	tls       *tls.Config
-	stopped   chan struct{}
+	relay    *Relay
+	server   *http.Server
+	incoming handover
+	tls      *tls.Config
+	stopped  chan struct{}
 }
 
 type connKey struct{}
@@ -27,12 +25,12 @@ type connKey struct{}
 var quiet = log.New(io.Discard, "", 0) // what net/http would log is in the audit
 
 func newWeb(r *Relay) *web {
-	w := &web{relay: r, transport: newTransport(), incoming: make(handover), stopped: make(chan struct{})}
+	w := &web{relay: r, incoming: make(handover), stopped: make(chan struct{})}
 	w.tls = &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 		return r.Certificate(hello.ServerName)
 	}}
 	w.server = &http.Server{
-		Handler: w, ErrorLog: quiet, ReadHeaderTimeout: openingTimeout, DisableGeneralOptionsHandler: true,
+		Handler: w, ErrorLog: quiet, ReadHeaderTimeout: openingTimeout, MaxHeaderBytes: maxHeader, DisableGeneralOptionsHandler: true,
 		ConnContext: func(_ context.Context, conn net.Conn) context.Context {
 			if secure, ok := conn.(*tls.Conn); ok {
 				conn = secure.NetConn()
@@ -51,7 +49,6 @@ func newWeb(r *Relay) *web {
 func (w *web) close() error {
 	err := w.server.Close()
 	<-w.stopped
-	w.transport.CloseIdleConnections()
 	return err
 }
 
@@ -139,24 +136,3 @@ func (h handover) Accept() (net.Conn, error) {
 
 func (h handover) Close() error   { close(h); return nil }
 func (h handover) Addr() net.Addr { return &net.TCPAddr{} }
-
-func newTransport() *http.Transport {
-	return &http.Transport{
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			conn, err := dial(ctx, ctx.Value(routeKey{}).(Route))
-			if err != nil {
-				return nil, err
-			}
-			return conn, nil
-		},
-		TLSClientConfig:       &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
-		ForceAttemptHTTP2:     true,
-		DisableCompression:    true,
-		TLSHandshakeTimeout:   30 * time.Second,
-		ExpectContinueTimeout: time.Second,
-		IdleConnTimeout:       90 * time.Second,
-		MaxIdleConns:          512,
-		MaxIdleConnsPerHost:   128,
-		HTTP2:                 &http.HTTP2Config{SendPingTimeout: time.Minute}, // finds connections that died in a sleep
-	}
-}
