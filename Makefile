@@ -20,7 +20,7 @@ demo: build
 
 deps:
 	scripts/deps.sh test
-	scripts/unpack.sh squid-openssl
+	scripts/unpack.sh squid-openssl ufw firewalld
 
 test: deps
 	$(GO_TEST) $(RACE) -count=1 -timeout 20m ./...

@@ -5,6 +5,7 @@
 package nft
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"time"
@@ -55,6 +56,23 @@ func (c *Conn) open() (err error) {
 
 // Close closes the connection. The rules stay.
 func (c *Conn) Close() error { return c.nft.CloseLasting() }
+
+// Generation returns a number that changes with every change to the ruleset, whoever makes it.
+func (c *Conn) Generation() (uint32, error) {
+	header := []byte{unix.AF_UNSPEC, unix.NFNETLINK_V0, 0, 0}
+	replies, err := c.socket.Execute(netlink.Message{
+		Header: netlink.Header{Type: unix.NFNL_SUBSYS_NFTABLES<<8 | unix.NFT_MSG_GETGEN, Flags: netlink.Request}, Data: header,
+	})
+	for _, reply := range replies {
+		attributes, _ := netlink.UnmarshalAttributes(reply.Data[len(header):]) // the kernel wrote them
+		for _, a := range attributes {
+			if a.Type == unix.NFTA_GEN_ID {
+				return binary.BigEndian.Uint32(a.Data), nil
+			}
+		}
+	}
+	return 0, errors.Join(errors.New("read the generation of nftables"), err)
+}
 
 // commit applies what is queued as one transaction.
 func (c *Conn) commit() error {

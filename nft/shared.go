@@ -9,7 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var sharedTable = &nftables.Table{Name: "sbxd", Family: nftables.TableFamilyINet}
+// SharedName is the name of the shared table.
+const SharedName = "sbxd"
+
+var sharedTable = &nftables.Table{Name: SharedName, Family: nftables.TableFamilyINet}
 
 const notARouterChain = "not_a_router"
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian packages that a make target needs and that are missing. Elsewhere, it names them.
-# Usage: deps.sh test|kernels|generate
+# Usage: deps.sh test|kernels|guest|packages|cross-ARCH|generate
 set -euo pipefail
 
 # Each is PACKAGE:FILE. Clients must be under /usr, because a sandbox sees no home directory.
@@ -10,9 +10,14 @@ declare -rA needs=(
 		default-jdk-headless:/usr/bin/javac gh:/usr/bin/gh chromium:/usr/bin/chromium bind9-dnsutils:/usr/bin/dig
 		openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd musl-tools:/usr/bin/musl-gcc busybox-static:/bin/busybox
 		buildah:/usr/bin/buildah runc:/usr/sbin/runc bpftool:/usr/sbin/bpftool tmux:/usr/bin/tmux
+		iptables:/usr/sbin/iptables-legacy procps:/sbin/sysctl
 		nftables:/usr/sbin/nft iproute2:/bin/ip ca-certificates:/etc/ssl/certs/ca-certificates.crt'
 	[kernels]='qemu-system-x86:/usr/bin/qemu-system-x86_64 busybox-static:/usr/share/doc/busybox-static
 		cpio:/bin/cpio kmod:/sbin/depmod xz-utils:/usr/bin/xz'
+	[guest]='debootstrap:/usr/sbin/debootstrap e2fsprogs:/sbin/mkfs.ext4'
+	[packages]='rpm:/usr/bin/rpm'
+	[cross-arm64]='gcc-aarch64-linux-gnu:/usr/bin/aarch64-linux-gnu-gcc libc6-dev-arm64-cross:/usr/aarch64-linux-gnu/lib/libc.a'
+	[cross-amd64]='gcc-x86-64-linux-gnu:/usr/bin/x86_64-linux-gnu-gcc libc6-dev-amd64-cross:/usr/x86_64-linux-gnu/lib/libc.a'
 	[generate]='clang-16:/usr/bin/clang-16 llvm-16:/usr/bin/llvm-strip-16 libbpf-dev:/usr/include/bpf/bpf_helpers.h'
 )
 

@@ -3,7 +3,6 @@ package firewall
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -12,41 +11,88 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"sbxd/nft"
 )
 
-// The host-wide state is the shared nftables table and IPv4 forwarding. It belongs to the network namespace, where
-// several installations may meet, so any supervisor can set it up, and it is taken away once no sandbox's link is left.
+// The host-wide state is the shared nftables table, IPv4 forwarding (forwarding.go) and our accept in other firewalls
+// (others.go). It belongs to the network namespace, where several installations may meet, so any supervisor can set it
+// up, and it is taken away once no sandbox's link is left.
 
-const forwardingSwitch = "ipv4/ip_forward"
-
-// forwarding is written to the run directory before we switch forwarding on. It holds what the switch overwrites.
-type forwarding struct {
-	V               int      `json:"v"`
-	AcceptRedirects string   `json:"accept_redirects,omitempty"`
-	Routed          []string `json:"routed,omitempty"` // links that forwarded by a setting of their own
+// round is what the last supervisor to tend the host found. The others take it from the run directory, so the work
+// does not grow with the number of sandboxes.
+type round struct {
+	V          int           `json:"v"`
+	At         time.Time     `json:"at"`
+	Generation uint32        `json:"generation"` // of the ruleset
+	Least      time.Duration `json:"least_ns"`   // how long it holds even if the ruleset changes, as every grant makes it
+	Most       time.Duration `json:"most_ns"`
+	BlockedBy  string        `json:"blocked_by,omitempty"`
 }
 
-func forwardingFile(runDir string) string { return filepath.Join(runDir, "forwarding.json") }
+const (
+	shortRound = repairEvery / 2
+	longRound  = 2 * time.Second // routes and sysctls have no generation
+	slowRound  = 10 * time.Second
+)
 
-func readForwarding(runDir string) (saved forwarding, ours bool) {
-	data, err := os.ReadFile(forwardingFile(runDir))
-	return saved, err == nil && json.Unmarshal(data, &saved) == nil
+func roundFile(runDir string) string { return filepath.Join(runDir, "round.json") }
+
+func lastRound(runDir string) (r round, ok bool) {
+	data, err := os.ReadFile(roundFile(runDir))
+	return r, err == nil && json.Unmarshal(data, &r) == nil && r.V == 1
 }
 
-func readSysctl(name string) string {
-	data, _ := os.ReadFile("/proc/sys/net/" + name) // a missing setting reads as empty
-	return strings.TrimSpace(string(data))
+func (r round) holds(generation uint32) bool {
+	age := time.Since(r.At)
+	return age >= 0 && (age < r.Least || age < r.Most && generation == r.Generation)
 }
 
-func writeSysctl(name, value string) error {
-	if err := os.WriteFile("/proc/sys/net/"+name, []byte(value), 0); err != nil {
-		return fmt.Errorf("set a sysctl: %w", err)
+// share does not report failure, which only makes the others do the work themselves.
+func (r round) share(config Config) {
+	r.V, r.At = 1, time.Now()
+	data, _ := json.Marshal(r)
+	draft := roundFile(config.RunDir) + "." + config.ID
+	if os.WriteFile(draft, data, 0o600) != nil || os.Rename(draft, roundFile(config.RunDir)) != nil {
+		os.Remove(draft)
 	}
-	return nil
+}
+
+// tendHost sets up or mends the host-wide state. It returns what still drops forwarded traffic, if anything does.
+func tendHost(conn *nft.Conn, config Config) (blockedBy string, err error) {
+	last, known := lastRound(config.RunDir)
+	generation, err := conn.Generation()
+	if err != nil {
+		return last.BlockedBy, err
+	}
+	if known && last.holds(generation) && (generation == last.Generation || conn.HasShared()) {
+		return last.BlockedBy, nil
+	}
+	if !known || !hostIsReady(conn) {
+		if err := ensureHost(conn, config.RunDir); err != nil {
+			return last.BlockedBy, err
+		}
+	}
+	next := round{Generation: generation, Least: shortRound, Most: longRound}
+	others := otherFirewalls{config.RunDir, config.Admin}
+	found := others.check()
+	if found.Liftable() && config.Admin.ChangeFirewalls {
+		if last.Least = slowRound; known {
+			last.share(config) // firewalld can take seconds, and the others need not queue behind us
+		}
+		unlock := lockHost()
+		found = others.admit()
+		unlock()
+	}
+	if found.err != nil {
+		next.Least = longRound
+	} else if found.Legacy {
+		next.Most = shortRound
+	}
+	next.BlockedBy = found.blockedBy()
+	next.share(config)
+	return next.BlockedBy, nil
 }
 
 // lockHost excludes other processes in this network namespace. Any user can take that lock too, so it is not waited
@@ -67,62 +113,56 @@ func lockHost() (unlock func()) {
 	}
 }
 
-// tendHost sets up or mends the host-wide state. It returns what still drops forwarded traffic, if anything does.
-func tendHost(conn *nft.Conn, config Config) (blockedBy string, err error) {
-	return "", ensureHost(conn, config.RunDir)
+func hostIsReady(conn *nft.Conn) bool {
+	router := hostIsRouter()
+	return conn.HasShared() && conn.HasNotARouter() != router && (router || len(hostLinks(false)) == 0)
 }
 
 func ensureHost(conn *nft.Conn, runDir string) error {
 	defer lockHost()()
-	saved, ours := readForwarding(runDir)
-	off := readSysctl(forwardingSwitch) != "1"
-	if off || !ours && conn.HasNotARouter() { // in the second case, another installation switched it on
-		saved, ours = forwarding{V: 1}, true
-		if off {
-			saved.observe()
+	router, guarded := hostIsRouter(), conn.HasNotARouter()
+	saved, noted := readForwarding(runDir)
+	if router {
+		os.Remove(forwardingFile(runDir))
+	} else if !noted {
+		if saved = (forwarding{V: 1}); !guarded { // or else what we see is another installation's doing
+			saved.Routed = hostLinks(true)
 		}
-		data, err := json.Marshal(saved)
-		if err == nil {
-			err = renameio.WriteFile(forwardingFile(runDir), data, 0o600)
+		if err := saved.write(runDir); err != nil {
+			return err
 		}
-		if err != nil {
-			return fmt.Errorf("note the state of forwarding: %w", err)
-		}
-	}
-	if !off && conn.HasShared() {
-		return nil
 	}
 	// The table comes first, or the host would be a router in between.
-	if err := conn.InstallShared(nft.Shared{LinkPrefix: linkPrefix, NotARouter: ours, Routed: saved.Routed}); err != nil || !off {
-		return err
+	if guarded == router || !conn.HasShared() {
+		if err := conn.InstallShared(nft.Shared{LinkPrefix: linkPrefix, NotARouter: !router, Routed: saved.Routed}); err != nil {
+			return err
+		}
 	}
-	return writeSysctl(forwardingSwitch, "1")
+	if router {
+		return nil
+	}
+	off := hostLinks(false)
+	if slices.Contains(off, newLinks) { // the first time, or somebody has switched ip_forward on and off, which resets all
+		links, err := sandboxLinks()
+		if err != nil {
+			return err
+		}
+		off = append(off, links...)
+	}
+	return setForwarding("1", off...)
 }
 
-func (f *forwarding) observe() {
-	f.AcceptRedirects = readSysctl("ipv4/conf/all/accept_redirects")
-	links, _ := os.ReadDir("/proc/sys/net/ipv4/conf") // it is there, or setting the switch will fail
+func sandboxLinks() (names []string, err error) {
+	links, err := net.Interfaces()
 	for _, link := range links {
-		if readSysctl("ipv4/conf/"+link.Name()+"/forwarding") == "1" {
-			f.Routed = append(f.Routed, link.Name())
+		if strings.HasPrefix(link.Name, linkPrefix) {
+			names = append(names, link.Name)
 		}
 	}
+	return names, err
 }
 
-func (f *forwarding) restore() error {
-	err := writeSysctl(forwardingSwitch, "0")
-	if f.AcceptRedirects != "" {
-		err = errors.Join(err, writeSysctl("ipv4/conf/all/accept_redirects", f.AcceptRedirects))
-	}
-	for _, link := range f.Routed {
-		if e := writeSysctl("ipv4/conf/"+link+"/forwarding", "1"); !errors.Is(e, fs.ErrNotExist) {
-			err = errors.Join(err, e)
-		}
-	}
-	return err
-}
-
-// ReleaseHost puts forwarding and the ruleset back as they were, unless a sandbox of another installation needs them.
+// ReleaseHost puts forwarding and every firewall back as they were, unless a sandbox of another installation needs them.
 func ReleaseHost(runDir string) error {
 	conn, err := nft.Dial()
 	if err != nil {
@@ -130,22 +170,21 @@ func ReleaseHost(runDir string) error {
 	}
 	defer conn.Close()
 	defer lockHost()()
-	links, err := net.Interfaces()
+	links, err := sandboxLinks()
 	if err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(links, func(l net.Interface) bool { return strings.HasPrefix(l.Name, linkPrefix) }) {
-		if saved, ours := readForwarding(runDir); ours || conn.HasNotARouter() {
+	os.Remove(roundFile(runDir))
+	if len(links) == 0 {
+		if saved, noted := readForwarding(runDir); noted || conn.HasNotARouter() {
 			if err := saved.restore(); err != nil {
 				return err
 			}
 		}
-		if err := conn.RemoveShared(); err != nil {
-			return err
-		}
+		err = errors.Join(otherFirewalls{runDir: runDir}.host().Withdraw(), conn.RemoveShared())
 	}
-	if err := os.Remove(forwardingFile(runDir)); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if e := os.Remove(forwardingFile(runDir)); !errors.Is(e, fs.ErrNotExist) {
+		err = errors.Join(err, e)
 	}
-	return nil
+	return err
 }

@@ -1,11 +1,13 @@
 package firewall
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"net"
 	"net/netip"
+	"os"
 	"slices"
 	"strings"
 
@@ -49,7 +51,8 @@ func linkName(id string) string { return (linkPrefix + id)[:unix.IFNAMSIZ-1] }
 
 func newLink(config Config) (_ *link, err error) {
 	id, namespace := config.ID, config.Network
-	l := &link{id: id}
+	l := &link{id: id, pool: config.Admin.Subnet}
+	os.Remove(roundFile(config.RunDir)) // a new sandbox looks at the host for itself
 	if l.host, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
 		return nil, err
 	}
@@ -104,32 +107,38 @@ func (l *link) claimAddress() error {
 	if err != nil {
 		return fmt.Errorf("raise the veth: %w", err)
 	}
-	if l.pool, err = l.choosePool(); err != nil {
+	if l.pool, err = choosePool(l.host, l.pool); err != nil {
 		return err
 	}
 	var addr netip.Addr
-	const tries = 1000
-	for range tries {
-		b := l.pool.Addr().As4()
-		n := 1 + rand.N(1<<(32-l.pool.Bits())-2)
-		b[2], b[3] = b[2]|byte(n>>8), byte(n)
-		addr = netip.AddrFrom4(b)
+	size := uint32(1)<<(32-l.pool.Bits()) - 2
+	base, first := binary.BigEndian.Uint32(l.pool.Addr().AsSlice())+1, rand.N(size)
+	for i := range size {
+		addr = netip.AddrFrom4([4]byte(binary.BigEndian.AppendUint32(nil, base+(first+i)%size)))
 		if err = l.routeTo(addr); !errors.Is(err, unix.EEXIST) {
 			break
 		}
 	}
-	if err != nil {
+	if errors.Is(err, unix.EEXIST) {
+		return fmt.Errorf(`every address in %s is taken; stop a sandbox, or have the administrator set a larger "subnet"`, l.pool)
+	} else if err != nil {
 		return fmt.Errorf("claim an address in %s: %w", l.pool, err)
 	}
 	l.addrs = []netip.Addr{addr}
 	if hasIPv6 {
-		b := pool6.Addr().As16()
-		copy(b[12:], addr.AsSlice())
-		l.addrs = append(l.addrs, netip.AddrFrom16(b))
-		// Switching IPv6 forwarding on would stop the host from heeding router advertisements, so we never do.
-		l.forwardsIPv6 = readSysctl("ipv6/conf/all/forwarding") == "1" && l.routeTo(l.addrs[1]) == nil
+		l.addrs = append(l.addrs, inPool6(addr))
+		l.forwardsIPv6 = hostForwardsIPv6() && l.routeTo(l.addrs[1]) == nil
 	}
-	return nil
+	return setForwarding("1", linkName(l.id))
+}
+
+// hostForwardsIPv6 is not ours to change: switching it on would stop the host from heeding router advertisements.
+func hostForwardsIPv6() bool { return readSysctl("ipv6/conf/all/forwarding") == "1" }
+
+func inPool6(addr netip.Addr) netip.Addr {
+	b := pool6.Addr().As16()
+	copy(b[12:], addr.AsSlice())
+	return netip.AddrFrom16(b)
 }
 
 func single(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
@@ -143,24 +152,41 @@ func (l *link) routeTo(addr netip.Addr) error {
 	})
 }
 
-func (l *link) choosePool() (netip.Prefix, error) {
-	routes, err := l.host.RouteListFiltered(nl.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
+// hostRoutes lists the IPv4 ranges that the host has a use for.
+func hostRoutes(host *netlink.Handle) (routed []netip.Prefix, err error) {
+	routes, err := host.RouteListFiltered(nl.FAMILY_V4, &netlink.Route{Table: unix.RT_TABLE_UNSPEC}, netlink.RT_FILTER_TABLE)
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
-		return netip.Prefix{}, fmt.Errorf("list the host's routes: %w", err)
+		return nil, fmt.Errorf("list the host's routes: %w", err)
+	}
+	for _, r := range routes {
+		const widest = 8 // a wider route is a default route, or a VPN's half of one
+		if r.Dst == nil || r.Protocol == routeProtocol {
+			continue
+		}
+		if prefix, _ := netipx.FromStdIPNet(r.Dst); prefix.Bits() >= widest {
+			routed = append(routed, prefix)
+		}
+	}
+	return routed, nil
+}
+
+// choosePool takes the administrator's subnet as it is: it may be a free part of a range that a VPN routes.
+func choosePool(host *netlink.Handle, administrators netip.Prefix) (netip.Prefix, error) {
+	if administrators.Overlaps(virtualRange) {
+		return netip.Prefix{}, fmt.Errorf(`sbxd needs %s for itself; the administrator must set another "subnet"`, virtualRange)
+	} else if administrators.IsValid() {
+		return administrators, nil
+	}
+	routed, err := hostRoutes(host)
+	if err != nil {
+		return netip.Prefix{}, err
 	}
 	for _, pool := range pools {
-		if !slices.ContainsFunc(routes, func(r netlink.Route) bool {
-			const widest = 8 // a wider route is a default route, or a VPN's half of one
-			if r.Dst == nil || r.Protocol == routeProtocol {
-				return false
-			}
-			prefix, _ := netipx.FromStdIPNet(r.Dst)
-			return prefix.Bits() >= widest && prefix.Overlaps(pool)
-		}) {
+		if !slices.ContainsFunc(routed, pool.Overlaps) {
 			return pool, nil
 		}
 	}
-	return netip.Prefix{}, fmt.Errorf("the host routes every subnet that sbxd could use (%s); free one of them",
+	return netip.Prefix{}, fmt.Errorf(`the host routes every subnet that sbxd would use (%s); the administrator must set "subnet" in config.json`,
 		strings.Trim(fmt.Sprint(pools), "[]"))
 }
 

@@ -93,8 +93,10 @@ func (l *Lab) Leftovers() (left []string, err error) {
 				left = append(left, "table "+table.Name)
 			}
 		}
-		if on, _ := os.ReadFile("/proc/sys/net/ipv4/ip_forward"); string(on) != "0\n" {
-			left = append(left, "forwarding")
+		for _, path := range forwardingSwitches() {
+			if on, _ := os.ReadFile(path); string(on) == "1\n" {
+				left = append(left, path)
+			}
 		}
 		return err
 	})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os"
+	"path/filepath"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
@@ -21,8 +22,12 @@ func (l *Lab) connect() error {
 		if err := netlink.LinkAdd(veth); err != nil {
 			return fmt.Errorf("create a veth (module veth, CONFIG_VETH): %w", err)
 		}
-		// A new namespace inherits the machine's setting.
-		return errors.Join(os.WriteFile("/proc/sys/net/ipv4/ip_forward", []byte("0"), 0), configure(Host4, host6),
+		for _, path := range forwardingSwitches() { // a new namespace inherits the machine's settings
+			if err := os.WriteFile(path, []byte("0"), 0); err != nil {
+				return err
+			}
+		}
+		return errors.Join(configure(Host4, host6),
 			netlink.RouteAdd(&netlink.Route{Gw: Gateway4.AsSlice()}), ifIPv6(netlink.RouteAdd(&netlink.Route{Gw: gateway6.AsSlice()})))
 	})
 	if err != nil {
@@ -37,6 +42,11 @@ func (l *Lab) connect() error {
 		}
 		return errors.Join(configure(Gateway4, gateway6), local(Public4), local(Private), ifIPv6(local(Public6)))
 	})
+}
+
+func forwardingSwitches() []string {
+	paths, _ := filepath.Glob("/proc/sys/net/ipv4/conf/*/forwarding") // the pattern is valid
+	return paths
 }
 
 // HasIPv6 reports whether the kernel gives a new network namespace IPv6. Call it on either side.
