@@ -1,0 +1,144 @@
+package fetch
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+)
+
+// patience is how long a registry may stay silent.
+const patience = time.Minute
+
+// ParseName reads the name of an image in a registry, as Docker does.
+func ParseName(text string) (name.Reference, error) {
+	ref, err := name.ParseReference(text)
+	if err != nil || strings.HasPrefix(text, "/") || strings.HasPrefix(text, ".") {
+		return nil, errors.New("this is no name such as example.com/team/tool:1.2; " +
+			"for files on this machine, write oci:DIR, docker-archive:FILE or rootfs:DIR")
+	}
+	return ref, nil
+}
+
+type registry struct {
+	ref    name.Reference
+	puller *remote.Puller
+}
+
+func newRegistry(where string) (source, error) {
+	ref, err := ParseName(where)
+	return &stored{store: &registry{ref: ref}}, err
+}
+
+func (r *registry) top(ctx context.Context) ([]byte, error) {
+	host := r.ref.Context().RegistryStr()
+	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, r.ref.Context())
+	if err != nil {
+		return nil, fmt.Errorf("get your Docker credentials for %s: %w", host, err)
+	}
+	r.puller, err = remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(newTransport(host)), remote.WithUserAgent("sbxd"))
+	if err != nil {
+		return nil, err
+	}
+	return r.get(ctx, r.ref)
+}
+
+func (r *registry) manifest(ctx context.Context, digest v1.Hash) ([]byte, error) {
+	return r.get(ctx, r.ref.Context().Digest(digest.String()))
+}
+
+func (r *registry) get(ctx context.Context, ref name.Reference) ([]byte, error) {
+	found, err := r.puller.Get(ctx, ref)
+	if err == nil {
+		return found.Manifest, nil
+	}
+	host := ref.Context().RegistryStr()
+	if _, untrusted := errors.AsType[x509.UnknownAuthorityError](err); untrusted {
+		return nil, fmt.Errorf("%w; put its CA's certificate in /etc/docker/certs.d/%s/ca.crt", err, host)
+	}
+	refusal, answered := errors.AsType[*transport.Error](err)
+	switch {
+	case !answered:
+		return nil, fmt.Errorf("get it from %s: %w", host, err)
+	case refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden:
+		return nil, fmt.Errorf("%s refused access (%w); check the name, or log in with `docker login %[1]s`", host, err)
+	case refusal.StatusCode == http.StatusNotFound:
+		return nil, fmt.Errorf("%s has no such image; check its name and tag", host)
+	}
+	return nil, err
+}
+
+func (r *registry) blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, error) {
+	layer, err := r.puller.Layer(ctx, r.ref.Context().Digest(digest.String()))
+	if err != nil {
+		return nil, err
+	}
+	return layer.Compressed()
+}
+
+// guarded is the way to a registry.
+type guarded struct {
+	*http.Transport
+	host string
+}
+
+func newTransport(host string) guarded {
+	t := http.DefaultTransport.(*http.Transport).Clone()
+	t.ResponseHeaderTimeout = patience
+	extra, _ := filepath.Glob(filepath.Join("/etc/docker/certs.d", host, "*.crt")) // a host that is no pattern has none
+	if roots, err := x509.SystemCertPool(); err == nil && extra != nil {
+		for _, file := range extra {
+			text, _ := os.ReadFile(file) // the handshake then fails, and names the directory
+			roots.AppendCertsFromPEM(text)
+		}
+		t.TLSClientConfig = &tls.Config{RootCAs: roots}
+	}
+	return guarded{t, host}
+}
+
+func (g guarded) RoundTrip(r *http.Request) (*http.Response, error) {
+	// The library would fall back to plain HTTP at any private address, and send the caller's password there.
+	if r.URL.Scheme == "http" && (r.URL.Host == g.host || r.Header.Get("Authorization") != "") && !loopback(r.URL.Hostname()) {
+		return nil, errors.New("plain HTTP is used only for a registry on this machine's loopback")
+	}
+	response, err := g.Transport.RoundTrip(r)
+	if err == nil {
+		response.Body = download{response.Body}
+	}
+	return response, err
+}
+
+func loopback(host string) bool {
+	addr, _ := netip.ParseAddr(host) // a name gives the zero address
+	return addr.IsLoopback() || host == "localhost" || strings.HasSuffix(host, ".localhost")
+}
+
+// download is a body that fails when it stalls, and marks its failures as worth another try.
+type download struct{ io.ReadCloser }
+
+func (d download) Read(p []byte) (int, error) {
+	stall := time.AfterFunc(patience, func() { d.Close() })
+	n, err := d.ReadCloser.Read(p)
+	if !stall.Stop() {
+		err = &net.OpError{Op: "read", Net: "tcp", Err: os.ErrDeadlineExceeded}
+	}
+	if err != nil && err != io.EOF { //nolint:errorlint // A reader's end is never wrapped.
+		err = fmt.Errorf("%w: %s", ErrBroken, err.Error())
+	}
+	return n, err
+}

@@ -1,0 +1,175 @@
+// Package image turns an OCI image into directories for an overlay, and caches them.
+//
+// Store.Open is the way in. Package fetch reads the image as the caller; this package checks what arrives
+// (record.go) and has package layer unpack it (unpack.go).
+package image
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"sbxd/internal/api"
+	"sbxd/internal/cache"
+	"sbxd/internal/caller"
+	"sbxd/internal/image/fetch"
+	"sbxd/internal/image/layer"
+)
+
+// Store is one user's images. No user's cache serves another: to know a layer's digest is no right to read it.
+type Store struct {
+	Dir              string
+	Caller           caller.Caller
+	Hidden           []string // sbxd's own files
+	Progress, Notice func(line string)
+}
+
+func (s Store) layers() cache.Dir  { return cache.Dir(filepath.Join(s.Dir, "layers")) }
+func (s Store) records() cache.Dir { return cache.Dir(filepath.Join(s.Dir, "images")) }
+
+// Image is an unpacked image, which cannot be pruned until it is closed.
+type Image struct {
+	ID      string
+	Layers  []string // top first
+	Env     []string
+	Command []string
+	Dir     string
+
+	held []*cache.Entry
+}
+
+// Close lets the image go.
+func (i *Image) Close() (err error) {
+	for _, entry := range i.held {
+		if entry != nil {
+			err = errors.Join(err, entry.Close())
+		}
+	}
+	return err
+}
+
+// Open returns the image, and fetches what the cache lacks.
+func (s Store) Open(ctx context.Context, want api.Image) (*Image, error) {
+	image, err := s.open(ctx, want)
+	switch {
+	case err == nil:
+		return image, nil
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case want.Dockerfile != "":
+		return nil, fmt.Errorf("build %s: %w", want.Dockerfile, err)
+	}
+	return nil, fmt.Errorf("image %s: %w", want.Ref, err)
+}
+
+func (s Store) open(ctx context.Context, want api.Image) (_ *Image, err error) {
+	transport, where := want.Split()
+	var key, pinned string // key is empty for an image that is described each time
+	if want.Ref != "" && transport == api.FromRegistry {
+		ref, err := fetch.ParseName(where)
+		if err != nil {
+			return nil, err
+		}
+		if digest, ok := ref.(name.Digest); ok {
+			pinned = digest.DigestStr()
+		}
+		key = cache.Key("name", ref.Name())
+		if image := s.cached(key); image != nil && want.Pull != api.PullAlways {
+			return image, nil
+		} else if image != nil {
+			defer image.Close()
+		} else if want.Pull == api.PullNever {
+			return nil, errors.New("it is not in the cache, and --pull never forbids getting it")
+		}
+	}
+
+	fetcher, err := fetch.Start(ctx, s.Caller, fetch.Job{Image: want, Hidden: s.Hidden})
+	if err != nil {
+		return nil, err
+	}
+	defer fetcher.Close()
+	progress := newProgress(cmp.Or(where, string(want.Dockerfile)), s.Progress)
+	defer progress.end()
+	watch := fetch.Watcher{Status: progress.status, Notice: s.Notice}
+	identity, err := fetcher.Identify(watch)
+	if err != nil {
+		return nil, err
+	}
+	if key == "" && identity != "" {
+		key = cache.Key("identity", identity)
+		if image := s.cached(key); image != nil {
+			return image, nil
+		}
+	}
+
+	// A directory has no digest to check. Its layer has a key of another form, so it cannot pose as one that does.
+	r, sizes := record{ID: key, Layers: []layerID{layerID("dir:" + key)}}, []int64(nil)
+	if transport != api.FromDirectory {
+		description, err := fetcher.Describe(watch)
+		if err != nil {
+			return nil, err
+		}
+		if r, err = newRecord(description.Documents, pinned); err != nil {
+			return nil, err
+		}
+		sizes = description.Sizes
+	}
+	image := r.image()
+	err = s.unpack(ctx, fetcher, r, image.held, progress.start(len(r.Layers), sizes))
+	if err == nil && key != "" {
+		err = s.remember(ctx, key, r, image)
+	}
+	if err != nil {
+		return nil, errors.Join(err, image.Close())
+	}
+	image.stack(r)
+	return image, nil
+}
+
+// cached returns nil unless all of the image is there.
+func (s Store) cached(key string) *Image {
+	r, entry, err := s.recall(key)
+	if err != nil {
+		return nil
+	}
+	image := r.image()
+	image.held = append(image.held, entry)
+	for _, n := range r.visible() {
+		if image.held[n], err = s.layers().Find(r.Layers[n].key()); err != nil {
+			image.Close()
+			return nil
+		}
+	}
+	image.stack(r)
+	return image
+}
+
+// image has a place in held for each layer.
+func (r record) image() *Image {
+	return &Image{ID: r.ID, Env: r.Env, Command: r.Command, Dir: r.Dir, held: make([]*cache.Entry, len(r.Layers))}
+}
+
+// visible lists the layers, top first. Overlayfs refuses a layer twice, and the higher one hides all of the lower.
+func (r record) visible() (numbers []int) {
+	seen := map[layerID]bool{}
+	for n, id := range slices.Backward(r.Layers) {
+		if !seen[id] {
+			seen[id], numbers = true, append(numbers, n)
+		}
+	}
+	return numbers
+}
+
+func (i *Image) stack(r record) {
+	for _, n := range r.visible() {
+		dir := filepath.Join(i.held[n].Path, layerRoot)
+		if i.Layers = append(i.Layers, dir); layer.Opaque(dir) {
+			return
+		}
+	}
+}
