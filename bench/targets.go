@@ -1,0 +1,86 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+)
+
+// The rows that targets name.
+const (
+	sbxdName  = "sbxd"
+	plainName = "plain routing"
+	runcName  = "runc, no network"
+	hostName  = "the host"
+	aloneName = "1 sandbox"
+	crowdName = "200 sandboxes"
+)
+
+// target judges one table.
+type target struct {
+	table, goal string
+	judge       func(table) (result string, met, measured bool)
+}
+
+var targets = []target{
+	{"bulk", "0.95× plain routing", within(0.95, sbxdName, plainName)},
+	{"connect", "0.95× plain routing", within(0.95, sbxdName, plainName)},
+	{"latency", "1.1× plain routing", within(1.1, sbxdName, plainName)},
+	{"inject-requests", "1.5× Squid", within(1.5, sbxdName, "Squid")},
+	{"inject-bulk", "1× nginx", within(1, sbxdName, "nginx")},
+	{"lookup", "300 µs added", func(t table) (string, bool, bool) {
+		added, ok := t.row(sbxdName).against(t.Rows[0], func(value, base float64) float64 { return value - base })
+		return figure(added) + " µs", added <= 300, ok
+	}},
+	{"start", "2× runc", within(2, sbxdName, runcName)},
+	{"build", "1.1× the host", within(1.1, sbxdName, hostName)},
+	{"memory", "20 MiB", func(t table) (string, bool, bool) {
+		values := t.row(sbxdName).Values
+		if values == nil {
+			return "", false, false
+		}
+		return figure(values[0]) + " MiB", values[0] <= 20, true
+	}},
+	{"scale-latency", "1.1× 1 sandbox, at worst", func(t table) (string, bool, bool) {
+		worst := 0.0
+		for _, r := range t.Rows[1:] {
+			ratio, ok := r.ratio(t.Rows[0])
+			if worst = max(worst, ratio); !ok {
+				return "", false, false
+			}
+		}
+		return fmt.Sprintf("%.2f×", worst), worst <= 1.1, true
+	}},
+	{"scale-start", "1.5× from 1 sandbox to 200", within(1.5, crowdName, aloneName)},
+}
+
+func (t table) row(name string) row {
+	if i := slices.IndexFunc(t.Rows, func(r row) bool { return r.Name == name }); i >= 0 {
+		return t.Rows[i]
+	}
+	return row{}
+}
+
+// within wants the ratio of two rows to be limit or better.
+func within(limit float64, name, base string) func(table) (string, bool, bool) {
+	return func(t table) (string, bool, bool) {
+		ratio, ok := t.row(name).ratio(t.row(base))
+		return fmt.Sprintf("%.2f×", ratio), t.Rate && ratio >= limit || !t.Rate && ratio <= limit, ok
+	}
+}
+
+func (r results) summary() string {
+	text := line("Work", "Target", "sbxd", "Met") + "|---|---|--:|---|\n"
+	for _, target := range targets {
+		if t, ok := r.table(target.table); ok {
+			switch result, met, measured := target.judge(t); {
+			case !measured:
+				text += line(t.Title, target.goal, "failed", "")
+			case met:
+				text += line(t.Title, target.goal, result, "yes")
+			default:
+				text += line(t.Title, target.goal, result, "no")
+			}
+		}
+	}
+	return text
+}
