@@ -10,11 +10,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/features"
 	"github.com/cilium/ebpf/ringbuf"
+	"golang.org/x/sync/errgroup"
 )
 
 // The hooks steer sockets to these ports on 127.0.0.1 and ::1 inside the sandbox.
@@ -33,7 +35,7 @@ type Datapath struct {
 // Load loads a new set of programs and maps, in which everything is closed.
 func Load() (*Datapath, error) {
 	d := &Datapath{ranges: map[datapathRangeKey]Lane{}}
-	if err := loadDatapathObjects(&d.objects, nil); err != nil {
+	if err := loadObjects(&d.objects); err != nil {
 		return nil, explainLoad(err)
 	}
 	var err error
@@ -41,6 +43,49 @@ func Load() (*Datapath, error) {
 		return nil, errors.Join(fmt.Errorf("open the BPF event ring: %w", err), d.objects.Close())
 	}
 	return d, nil
+}
+
+// loadObjects has the kernel verify the gate's larger half beside all the rest, which takes as long.
+// Verification is most of what a firewall adds to a sandbox's start.
+func loadObjects(objects *datapathObjects) error {
+	spec, err := loadDatapath()
+	if err != nil {
+		return err
+	}
+	part := func(programs map[string]*ebpf.ProgramSpec, shared map[string]*ebpf.Map) (*ebpf.Collection, error) {
+		some := *spec
+		some.Programs = programs
+		return ebpf.NewCollectionWithOptions(&some, ebpf.CollectionOptions{MapReplacements: shared})
+	}
+	all, err := part(nil, nil)
+	if err != nil {
+		return err
+	}
+	defer all.Close() // what has been assigned is spared
+	const largest = "gate_out"
+	halves := []map[string]*ebpf.ProgramSpec{{largest: spec.Programs[largest]}, spec.Programs}
+	delete(spec.Programs, largest)
+	var loading errgroup.Group
+	var mu sync.Mutex
+	for _, half := range halves {
+		loading.Go(func() error {
+			loaded, err := part(half, all.Maps)
+			if err != nil {
+				return err
+			}
+			defer loaded.Close()
+			mu.Lock()
+			defer mu.Unlock()
+			for name := range half {
+				all.Programs[name] = loaded.DetachProgram(name)
+			}
+			return nil
+		})
+	}
+	if err := loading.Wait(); err != nil {
+		return err
+	}
+	return all.Assign(objects)
 }
 
 // Close releases our handles. Attached programs go on enforcing until their cgroup or link is removed.

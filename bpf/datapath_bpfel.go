@@ -196,6 +196,7 @@ const (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	datapathMapAsleepV1        = "asleep_v1"
 	datapathMapCountersV1      = "counters_v1"
 	datapathMapEventsV1        = "events_v1"
 	datapathMapFlowsV1         = "flows_v1"
@@ -284,6 +285,7 @@ type datapathProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type datapathMapSpecs struct {
+	AsleepV1   *ebpf.MapSpec `ebpf:"asleep_v1"`
 	CountersV1 *ebpf.MapSpec `ebpf:"counters_v1"`
 	EventsV1   *ebpf.MapSpec `ebpf:"events_v1"`
 	FlowsV1    *ebpf.MapSpec `ebpf:"flows_v1"`
@@ -324,6 +326,7 @@ func (o *datapathObjects) Close() error {
 //
 // It can be passed to loadDatapathObjects or ebpf.CollectionSpec.LoadAndAssign.
 type datapathMaps struct {
+	AsleepV1   *ebpf.Map `ebpf:"asleep_v1"`
 	CountersV1 *ebpf.Map `ebpf:"counters_v1"`
 	EventsV1   *ebpf.Map `ebpf:"events_v1"`
 	FlowsV1    *ebpf.Map `ebpf:"flows_v1"`
@@ -337,6 +340,7 @@ type datapathMaps struct {
 
 func (m *datapathMaps) Close() error {
 	return _DatapathClose(
+		m.AsleepV1,
 		m.CountersV1,
 		m.EventsV1,
 		m.FlowsV1,

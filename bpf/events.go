@@ -69,15 +69,24 @@ type Event struct {
 	Conn   Conn
 }
 
-// eventDelay bounds how long an event waits in the ring. Only refusals wake the reader.
+// eventDelay bounds how long an event waits in the ring. Only refusals wake a reader that is making rounds.
 const eventDelay = 250 * time.Millisecond
 
 // NextEvent waits for an event. After StopEvents it returns those that are left, and then io.EOF.
 func (d *Datapath) NextEvent() (Event, error) {
 	var raw datapathEvent
 	record := ringbuf.Record{RawSample: unsafe.Slice((*byte)(unsafe.Pointer(&raw)), unsafe.Sizeof(raw))}
-	for {
-		d.events.SetDeadline(time.Now().Add(eventDelay))
+	for round := 0; ; round++ {
+		// After an empty round the kernel is asked to wake us. One more finds an event that just missed the request.
+		deadline := time.Now().Add(eventDelay)
+		if round == 1 {
+			if err := d.objects.AsleepV1.Put(uint32(0), uint32(1)); err != nil {
+				return Event{}, fmt.Errorf("wait for BPF events: %w", err)
+			}
+		} else if round > 1 {
+			deadline = time.Time{}
+		}
+		d.events.SetDeadline(deadline)
 		switch err := d.events.ReadInto(&record); {
 		case err == nil:
 			return Event{EventKind(raw.Kind), Reason(raw.Reason), raw.Conn.decode()}, nil

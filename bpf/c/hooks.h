@@ -73,19 +73,22 @@ static __always_inline void set_peer(struct bpf_sock_addr *ctx, bool ipv6, const
  * Runs when a socket is given a destination. UDP is judged later, in announce: resolvers connect UDP sockets merely
  * to sort addresses, and that sends nothing.
  */
-static __always_inline int route(struct bpf_sock_addr *ctx, bool ipv6)
+static __always_inline int route(struct bpf_sock_addr *ctx, bool ipv6, bool connecting)
 {
 	struct endpoint to = {};
 	struct process who = {};
 	__u16 port = 0;
 
 	get_peer(ctx, ipv6, &to);
+
+	bool tcp = connecting && to.proto == IPPROTO_TCP; /* Only UDP comes by way of sendmsg: less to verify at each start. */
+
 	if (is_loopback(&to.addr))
 		return ALLOW;
 	current_process(&who);
 	if (to.port == 53) {
 		port = PORT_DNS;
-	} else if (to.proto == IPPROTO_TCP) {
+	} else if (tcp) {
 		enum lane lane = lane_of(&to);
 
 		if (lane == LANE_LOCAL)
@@ -102,7 +105,7 @@ static __always_inline int route(struct bpf_sock_addr *ctx, bool ipv6)
 
 	if (!s)
 		return refuse(ENOBUFS);
-	s->owner.id = port != PORT_DNS && to.proto == IPPROTO_TCP ? next_id() : 0;
+	s->owner.id = port != PORT_DNS && tcp ? next_id() : 0;
 	s->owner.process = who;
 	s->owner.wanted = to;
 	s->fresh = true;
@@ -136,12 +139,12 @@ static __always_inline int disguise(struct bpf_sock_addr *ctx, bool ipv6)
 	return ALLOW;
 }
 
-#define ADDRESS_HOOK(name, handler)                                                                \
-	SEC("cgroup/" #name "4") int name##4(struct bpf_sock_addr *ctx) { return handler(ctx, false); } \
-	SEC("cgroup/" #name "6") int name##6(struct bpf_sock_addr *ctx) { return handler(ctx, true); }
+#define ADDRESS_HOOK(name, handler, ...)                                                                          \
+	SEC("cgroup/" #name "4") int name##4(struct bpf_sock_addr *ctx) { return handler(ctx, false, ##__VA_ARGS__); } \
+	SEC("cgroup/" #name "6") int name##6(struct bpf_sock_addr *ctx) { return handler(ctx, true, ##__VA_ARGS__); }
 
-ADDRESS_HOOK(connect, route)
-ADDRESS_HOOK(sendmsg, route)
+ADDRESS_HOOK(connect, route, true)
+ADDRESS_HOOK(sendmsg, route, false)
 ADDRESS_HOOK(recvmsg, disguise)
 ADDRESS_HOOK(getpeername, disguise)
 

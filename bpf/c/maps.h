@@ -187,6 +187,14 @@ struct {
 	__type(value, struct counters);
 } counters_v1 SEC(".maps");
 
+/* Set by the ring's reader before it stops making rounds. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} asleep_v1 SEC(".maps");
+
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, EVENTS_SIZE);
@@ -255,8 +263,13 @@ static __always_inline struct event *new_event(enum event_kind kind, enum reason
 /* Someone is waiting to hear of a refusal. The rest waits for the reader's next round, which saves a wake-up. */
 static __always_inline void submit(struct event *e)
 {
+	__u32 zero = 0, *asleep = bpf_map_lookup_elem(&asleep_v1, &zero);
 	bool wake = e->kind == EVENT_REFUSED || bpf_ringbuf_query(&events_v1, BPF_RB_AVAIL_DATA) > EVENTS_SIZE / 8;
 
+	if (asleep && *asleep) {
+		*asleep = false;
+		wake = true;
+	}
 	bpf_ringbuf_submit(e, wake ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 

@@ -70,13 +70,15 @@ type Firewall struct {
 	stopped  sync.Once
 	stopKeep func()
 
-	mu        sync.Mutex
-	policy    *policy.Policy
-	nft       *nft.Conn
-	lock      *nft.Lock
-	grants    *grants
-	hostAddrs []netip.Addr // as the ranges last saw them
-	blockedBy string       // what drops forwarded traffic, if anything does
+	mu          sync.Mutex
+	policy      *policy.Policy
+	nft         *nft.Conn
+	lock        *nft.Lock
+	grants      *grants
+	hostAddrs   []netip.Addr // as the ranges last saw them
+	staleRanges bool         // the last change of them failed
+	lockSeen    uint32       // the ruleset's generation when the lock was last found whole
+	blockedBy   string       // what drops forwarded traffic, if anything does
 }
 
 // Start connects the namespace to the host, with nothing granted but the policy's address rules.
@@ -201,12 +203,21 @@ func (f *Firewall) Policy() *policy.Policy {
 // SetPolicy applies another policy to the names already looked up, and cuts the connections that it forbids.
 func (f *Firewall) SetPolicy(p *policy.Policy) error {
 	f.mu.Lock()
+	sameRanges := p.SameRanges(f.policy) && !f.staleRanges
 	f.policy = p
-	f.grants.readmit(func(l *lease) []policy.Opening { return f.admit(l.name, l.aliases, l.addr).openings })
-	err := errors.Join(f.grants.commit(p), f.installRanges())
+	f.grants.readmit(func(l *lease) []policy.Opening { return f.admit(l.name, l.aliases, l.addr, false).openings })
+	err := f.grants.commit(p)
 	f.mu.Unlock()
 	f.relay.Recheck()
-	return errors.Join(err, f.cutForbidden())
+	if err = errors.Join(err, f.cutForbidden()); sameRanges {
+		return err
+	}
+	// Many ranges take a while, so the cut did not wait for them. It is made again for what has begun meanwhile.
+	f.mu.Lock()
+	rangesErr := f.installRanges()
+	f.staleRanges = rangesErr != nil
+	f.mu.Unlock()
+	return errors.Join(err, rangesErr, f.cutForbidden())
 }
 
 // Linger waits, for a few seconds at most, until what the workload sent before it ended has left.

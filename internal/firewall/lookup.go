@@ -28,16 +28,15 @@ func follow(p *policy.Policy, name policy.Name, aliases []policy.Name) admission
 	return admission{openings, verdict}
 }
 
-// admit returns what name may open at addr. The caller holds f.mu.
-func (f *Firewall) admit(name policy.Name, aliases []policy.Name, addr netip.Addr) admission {
+// admit returns what name may open at addr. local says that it is the host's or ours. The caller holds f.mu.
+func (f *Firewall) admit(name policy.Name, aliases []policy.Name, addr netip.Addr, local bool) admission {
 	all := follow(f.policy, name, aliases)
 	if !all.verdict.Allow || name == policy.HostService {
 		return all
 	}
-	local, _ := f.link.locate(addr)
 	var a admission
 	for _, o := range all.openings {
-		v := f.policy.Admit(name, o, addr, local || f.isReserved(addr))
+		v := f.policy.Admit(name, o, addr, local)
 		if v.Allow {
 			a.openings = append(a.openings, o)
 		}
@@ -118,12 +117,11 @@ func (l *lookup) grant(answer dnsguard.Answer) (granted []netip.Addr, err error)
 	defer f.mu.Unlock()
 	now := time.Now()
 	for _, addr := range answer.Addrs {
-		if addr.Is6() {
-			if _, routed := f.link.locate(addr); !routed || len(f.link.addrs) < 2 {
-				continue // the client would try it first, and lose time
-			}
+		local, routed := f.link.locate(addr)
+		if addr.Is6() && (!routed || len(f.link.addrs) < 2) {
+			continue // the client would try it first, and lose time
 		}
-		a := f.admit(l.name, l.aliases, addr)
+		a := f.admit(l.name, l.aliases, addr, local || f.isReserved(addr))
 		if a.verdict.Allow {
 			f.grants.renew(l.name, addr, l.aliases, a.openings, now)
 			granted = append(granted, addr)
@@ -133,7 +131,7 @@ func (l *lookup) grant(answer dnsguard.Answer) (granted []netip.Addr, err error)
 		}
 	}
 	if f.grants.crowded() {
-		if err := f.expireGrants(now); err != nil {
+		if _, err := f.expireGrants(now); err != nil {
 			return nil, err
 		}
 	}

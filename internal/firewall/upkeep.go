@@ -12,26 +12,26 @@ import (
 )
 
 const (
-	repairEvery = 500 * time.Millisecond
+	repairEvery = time.Second
 	sweepEvery  = 10 * time.Second
 	// longestPause is more than TCP's longest wait before it retransmits, and the life of a UDP entry in conntrack.
 	longestPause = 3 * time.Minute
 )
 
-// keep mends what others break, and clears away what has run out.
+// keep mends what others break, and clears away what has run out. It is all that an idle sandbox costs.
 func (f *Firewall) keep(ctx context.Context) {
-	repair, sweep := time.NewTicker(repairEvery), time.NewTicker(sweepEvery)
-	defer repair.Stop()
-	defer sweep.Stop()
-	for {
-		var err error
+	ticker := time.NewTicker(repairEvery)
+	defer ticker.Stop()
+	for swept := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return
-		case <-repair.C:
-			err = errors.Join(f.repair(), f.events.reportLost())
-		case now := <-sweep.C:
-			err = f.sweep(now)
+		case <-ticker.C:
+		}
+		err := errors.Join(f.repair(), f.events.reportLost())
+		if time.Since(swept) >= sweepEvery {
+			swept = time.Now()
+			err = errors.Join(err, f.sweep(swept))
 		}
 		if err != nil {
 			slog.Error("firewall upkeep", "err", err)
@@ -42,7 +42,7 @@ func (f *Firewall) keep(ctx context.Context) {
 func (f *Firewall) repair() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	err := errors.Join(f.lock.Repair(), f.followHostAddrs())
+	err := errors.Join(f.repairLock(), f.followHostAddrs())
 	blockedBy, hostErr := tendHost(f.nft, f.config)
 	if hostErr != nil && blockedBy == "" {
 		blockedBy = f.blockedBy
@@ -50,8 +50,23 @@ func (f *Firewall) repair() error {
 	return errors.Join(err, hostErr, f.followHost(blockedBy))
 }
 
+// repairLock looks at the table only if the ruleset has changed: that look walks every sandbox's table.
+func (f *Firewall) repairLock() error {
+	generation, err := f.nft.Generation()
+	if err == nil && generation == f.lockSeen {
+		return nil
+	}
+	if err = errors.Join(err, f.lock.Repair()); err == nil {
+		f.lockSeen = generation
+	}
+	return err
+}
+
 func (f *Firewall) sweep(now time.Time) error {
-	flows, err := f.datapath.Flows()
+	f.mu.Lock()
+	flows, err := f.expireGrants(now)
+	err = errors.Join(err, f.grants.commit(f.policy))
+	f.mu.Unlock()
 	for _, flow := range flows {
 		udp := flow.Remote.Protocol == bpf.UDP
 		silent := now.Sub(flow.Last) > longestPause
@@ -59,16 +74,14 @@ func (f *Firewall) sweep(now time.Time) error {
 			f.events.end(flow)
 		}
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return errors.Join(err, f.datapath.ForgetOwners(now.Add(-longestPause)), f.expireGrants(now), f.grants.commit(f.policy))
+	return errors.Join(err, f.datapath.ForgetOwners(now.Add(-longestPause)))
 }
 
-// expireGrants spares the leases of live connections. The caller holds f.mu, and commits.
-func (f *Firewall) expireGrants(now time.Time) error {
+// expireGrants spares the leases of live connections, and returns the kernel's. The caller holds f.mu, and commits.
+func (f *Firewall) expireGrants(now time.Time) ([]bpf.Flow, error) {
 	flows, err := f.datapath.Flows()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	live := map[site]bool{}
 	for _, flow := range flows {
@@ -82,5 +95,5 @@ func (f *Firewall) expireGrants(now time.Time) error {
 	}
 	f.grants.expire(now)
 	f.grants.drain(flows)
-	return nil
+	return flows, nil
 }

@@ -63,6 +63,9 @@ func shorten(text string) string {
 }
 
 func cutMethods(text string) (methods []string, rest string, err error) {
+	if !strings.ContainsFunc(text, unicode.IsSpace) { // as with nearly every rule of a long list
+		return nil, text, nil
+	}
 	m := methodList.FindStringSubmatch(text)
 	if m == nil {
 		return nil, text, nil
@@ -140,6 +143,9 @@ var addressForms = []*regexp.Regexp{
 
 // splitAuthority returns the port with its colon, so that a colon with nothing after it is noticed.
 func splitAuthority(text string) (host, port, path string) {
+	if !strings.ContainsAny(text, "[/:") {
+		return text, "", ""
+	}
 	for _, form := range addressForms {
 		if m := form.FindStringSubmatch(text); m != nil {
 			return m[1] + m[2], m[3], m[4]

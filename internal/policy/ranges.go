@@ -25,6 +25,17 @@ func (p *Policy) Ranges(reserved []netip.Prefix) []Range {
 	return append(p.ranges(TCP, reserved), p.ranges(UDP, reserved)...)
 }
 
+// SameRanges reports whether both policies have the same address rules.
+func (p *Policy) SameRanges(other *Policy) bool {
+	same := func(a, b index) bool {
+		return maps.EqualFunc(a.addresses.rules, b.addresses.rules, func(a, b []*Rule) bool {
+			return slices.EqualFunc(a, b, func(a, b *Rule) bool { return a.text == b.text })
+		})
+	}
+	return same(p.allow, other.allow) && same(p.deny, other.deny) && p.bounds.limited == other.bounds.limited &&
+		same(p.bounds.ceiling, other.bounds.ceiling) && same(p.bounds.deny, other.bounds.deny)
+}
+
 func (p *Policy) ranges(scheme Scheme, reserved []netip.Prefix) []Range {
 	opens := func(r *Rule) bool { return r.opensAddress(Service{scheme, r.port}) }
 	allowed, ceiling := byPort(opens, p.allow), byPort(opens, p.bounds.ceiling)
@@ -35,15 +46,23 @@ func (p *Policy) ranges(scheme Scheme, reserved []netip.Prefix) []Range {
 		}
 	}
 	var all []Range
-	add := func(set *netipx.IPSet, port uint16, open bool) {
-		for _, prefix := range set.Prefixes() {
-			all = append(all, Range{prefix, scheme == UDP, port, open})
+	add := func(set addressSet, port uint16, open bool) {
+		for _, r := range set {
+			for _, prefix := range r.Prefixes() {
+				all = append(all, Range{prefix, scheme == UDP, port, open})
+			}
 		}
 	}
+	special := setOf(specialRanges, []netip.Prefix{nat64})
+	// openSet returns the allowed addresses, less the special ones that are not named singly.
+	openSet := func(allowed []netip.Prefix) addressSet {
+		singles := slices.DeleteFunc(slices.Clone(allowed), func(p netip.Prefix) bool { return !p.IsSingleIP() })
+		return setOf(allowed).without(special).with(setOf(singles))
+	}
 	never, allowedOnAll, ceilingOnAll := setOf(denied[0], reserved), openSet(allowed[0]), openSet(ceiling[0])
-	everyPort := without(allowedOnAll, never)
+	everyPort := allowedOnAll.without(never)
 	if p.bounds.limited {
-		everyPort = both(everyPort, ceilingOnAll)
+		everyPort = everyPort.within(ceilingOnAll)
 	}
 	add(everyPort, 0, true)
 	ports := slices.AppendSeq(slices.Collect(maps.Keys(allowed)), maps.Keys(ceiling))
@@ -51,12 +70,13 @@ func (p *Policy) ranges(scheme Scheme, reserved []netip.Prefix) []Range {
 	for _, port := range slices.Compact(ports) {
 		open := openSet(allowed[port])
 		if p.bounds.limited {
-			open = both(either(open, allowedOnAll), either(openSet(ceiling[port]), ceilingOnAll))
+			onPort := openSet(ceiling[port])
+			open = open.within(ceilingOnAll).with(open.within(onPort)).with(onPort.within(allowedOnAll))
 		}
-		add(without(open, never, setOf(denied[port]), everyPort), port, true)
+		add(open.without(never).without(setOf(denied[port])).without(everyPort), port, true)
 	}
 	for _, port := range slices.Sorted(maps.Keys(denied)) {
-		add(both(setOf(denied[port]), everyPort), port, false)
+		add(setOf(denied[port]).within(everyPort), port, false)
 	}
 	return all
 }
@@ -85,38 +105,46 @@ func throughNAT64(prefixes []netip.Prefix) (mapped []netip.Prefix) {
 	return mapped
 }
 
-// openSet returns the allowed addresses, less the special ones that are not named singly.
-func openSet(allowed []netip.Prefix) *netipx.IPSet {
-	singles := slices.DeleteFunc(slices.Clone(allowed), func(p netip.Prefix) bool { return !p.IsSingleIP() })
-	return either(without(setOf(allowed), setOf(specialRanges, []netip.Prefix{nat64})), setOf(singles))
-}
+// addressSet is sorted, and its ranges are apart. Taking a large set from a small one costs little.
+type addressSet []netipx.IPRange
 
-func buildSet(fill func(*netipx.IPSetBuilder)) *netipx.IPSet {
+func newSet(fill func(*netipx.IPSetBuilder)) addressSet {
 	var b netipx.IPSetBuilder
 	fill(&b)
-	set, _ := b.IPSet() // it fails only for invalid prefixes
-	return set
+	set, _ := b.IPSet() // it fails only for invalid ranges
+	return set.Ranges()
 }
 
-func setOf(lists ...[]netip.Prefix) *netipx.IPSet {
-	return buildSet(func(b *netipx.IPSetBuilder) {
+func setOf(lists ...[]netip.Prefix) addressSet {
+	return newSet(func(b *netipx.IPSetBuilder) {
 		for _, prefix := range slices.Concat(lists...) {
 			b.AddPrefix(prefix)
 		}
 	})
 }
 
-func either(x, y *netipx.IPSet) *netipx.IPSet {
-	return buildSet(func(b *netipx.IPSetBuilder) { b.AddSet(x); b.AddSet(y) })
-}
-
-func both(x, y *netipx.IPSet) *netipx.IPSet { return without(x, without(x, y)) }
-
-func without(x *netipx.IPSet, excluded ...*netipx.IPSet) *netipx.IPSet {
-	return buildSet(func(b *netipx.IPSetBuilder) {
-		b.AddSet(x)
-		for _, set := range excluded {
-			b.RemoveSet(set)
+func (x addressSet) with(y addressSet) addressSet {
+	return newSet(func(b *netipx.IPSetBuilder) {
+		for _, r := range slices.Concat(x, y) {
+			b.AddRange(r)
 		}
 	})
+}
+
+func (x addressSet) within(y addressSet) addressSet { return x.without(x.without(y)) }
+
+func (x addressSet) without(y addressSet) (left addressSet) {
+	for _, r := range x {
+		i, _ := slices.BinarySearchFunc(y, r.From(), func(hole netipx.IPRange, from netip.Addr) int { return hole.To().Compare(from) })
+		for ; r.IsValid() && i < len(y) && y[i].Overlaps(r); i++ {
+			if before := netipx.IPRangeFrom(r.From(), y[i].From().Prev()); before.IsValid() {
+				left = append(left, before)
+			}
+			r = netipx.IPRangeFrom(y[i].To().Next(), r.To())
+		}
+		if r.IsValid() {
+			left = append(left, r)
+		}
+	}
+	return left
 }
