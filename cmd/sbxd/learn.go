@@ -1,22 +1,96 @@
 package main
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
+	"io/fs"
+	"os"
 
 	"sbxd/internal/api"
 	"sbxd/internal/audit"
+	"sbxd/internal/caller"
+	"sbxd/internal/learn"
 	"sbxd/internal/outfile"
+	"sbxd/internal/textfile"
 )
 
 // learner serves --learn.
-type learner struct{}
-
-// startLearning may change the run, which has not been sent yet.
-func startLearning(*outfile.File, *api.Run) (*learner, error) {
-	return nil, errors.New("not supported")
+type learner struct {
+	file   *outfile.File
+	lesson *learn.Lesson
 }
 
-func (l *learner) record(audit.Record) {}
+// startLearning may change the run, which has not been sent yet.
+func startLearning(file *outfile.File, run *api.Run) (*learner, error) {
+	l := &learner{file, learn.New(run.Allow)}
+	run.Allow = append(run.Allow, learn.Everything)
+	text, _, err := l.read()
+	if err == nil {
+		_, _, err = l.lesson.AddTo(file.Path, text)
+	}
+	return l, err
+}
+
+func (l *learner) record(r audit.Record) { l.lesson.Add(r) }
+
+// read returns the file's text and mode, which are zero if there is no file.
+func (l *learner) read() ([]byte, fs.FileMode, error) {
+	f, err := l.file.Read()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, nil
+	} else if err != nil {
+		return nil, 0, err
+	}
+	defer f.Close()
+	writable, err := l.file.Append() // replacing it would work even if it is read-only, or another user's
+	if err != nil {
+		return nil, 0, err
+	}
+	writable.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return nil, 0, err
+	}
+	text, err := textfile.Decode(f)
+	if err != nil {
+		return nil, 0, fmt.Errorf("%s: %w", l.file.Path, err)
+	}
+	return text, info.Mode().Perm(), nil
+}
 
 // finish is called when the sandbox has ended.
-func (l *learner) finish() error { return nil }
+func (l *learner) finish() error {
+	if err := l.write(); err != nil {
+		alone, _, _ := l.lesson.AddTo("", nil) // with too many rules, there is nothing to show
+		return fmt.Errorf("--learn: %w\nThis is what was learnt:\n%s", err, alone)
+	}
+	if l.lesson.Incomplete {
+		fmt.Fprintf(os.Stderr, "sbxd: records were lost, so %s may lack a host; learning again adds to it\n", displayPath(l.file.Path))
+	}
+	return nil
+}
+
+func (l *learner) write() error {
+	text, mode, err := l.read()
+	if err != nil {
+		return err
+	}
+	text, changed, err := l.lesson.AddTo(l.file.Path, text)
+	if err != nil || !changed {
+		return err
+	}
+	if err := l.file.Replace(bytes.NewReader(text)); err != nil || mode == 0 {
+		return err
+	}
+	f, err := l.file.Read()
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	who, err := caller.Current()
+	if err != nil {
+		return err
+	}
+	return who.Do(func() error { return f.Chmod(mode) })
+}

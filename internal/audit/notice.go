@@ -1,10 +1,13 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -20,12 +23,26 @@ func Printable(text string) string {
 	return quoted[1 : len(quoted)-1]
 }
 
+// Size writes a number of bytes for people.
+func Size(bytes uint64) string {
+	const step = 1000
+	size, unit := float64(bytes), 0
+	for ; size >= step-0.5; unit++ {
+		size /= step
+	}
+	return fmt.Sprintf("%.3g %s", size, []string{"B", "kB", "MB", "GB", "TB", "PB", "EB"}[unit])
+}
+
+func (r Record) host() string {
+	if r.Name == "" && r.Addr.IsValid() {
+		return r.Addr.String()
+	}
+	return cmp.Or(r.Name, ".") // a lookup of the root
+}
+
 // Target names what a record is about, for people.
 func (r Record) Target() string {
-	host := r.Name
-	if host == "" {
-		host = r.Addr.String()
-	}
+	host := r.host()
 	web := !r.UDP && r.Name != "" && (r.Port == policy.WebTLS.Port || r.Port == policy.WebPlain.Port)
 	if r.Port != 0 && !web {
 		host = net.JoinHostPort(host, strconv.Itoa(int(r.Port)))
@@ -51,6 +68,44 @@ func (r Record) Subject() string {
 // Why gives the reason for a refusal, for people.
 func (r Record) Why() string {
 	return Printable(policy.Verdict{Reason: policy.Reason(r.Reason), Rule: r.Rule}.Why())
+}
+
+// Describe puts the whole record on one line, for people.
+func (r Record) Describe() string {
+	var what string
+	switch r.Kind {
+	case Policy:
+		what = r.Rule
+	case Lost:
+		what = fmt.Sprintf("%d records (%s)", r.Count, cmp.Or(r.Reason, "faster than the supervisor"))
+		if r.Count == 0 {
+			what = "any last records (" + r.Reason + ")"
+		}
+	default:
+		what = r.describeUse()
+	}
+	return fmt.Sprintf("%s %-7s %-5s %s", r.Time.Local().Format(time.TimeOnly), r.Kind, r.Verdict, Printable(what))
+}
+
+func (r Record) describeUse() string {
+	host := r.host()
+	if r.Port != 0 {
+		host = net.JoinHostPort(host, strconv.Itoa(int(r.Port)))
+	}
+	words := []string{cmp.Or(r.Comm, "?"), "→", r.Method, host + r.Path, r.Type}
+	if r.Status != 0 {
+		words = append(words, strconv.Itoa(r.Status))
+	}
+	if r.Traffic != nil {
+		words = append(words, "sent", Size(r.BytesOut)+",", "received", Size(r.BytesIn))
+	}
+	if r.Verdict == Deny {
+		words = append(words, "("+r.Why()+")")
+	}
+	if r.Error != "" {
+		words = append(words, "("+r.Error+")")
+	}
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
 }
 
 // Advice returns the command that would allow what the record refused, or "".
@@ -84,9 +139,7 @@ const NothingSent = "nothing sent"
 
 // Line returns the line for r, or "" if none is due.
 func (n *Notices) Line(r Record) string {
-	// Programs look up their own address, and open connections in advance. Neither refusal is missed.
-	harmless := r.Type == "PTR" || r.Reason == NothingSent
-	if r.Verdict != Deny || r.Kind == Policy || harmless || len(n.seen) > maxNotices {
+	if !r.Refusal() || len(n.seen) > maxNotices {
 		return ""
 	}
 	target := r.Subject()
@@ -97,7 +150,7 @@ func (n *Notices) Line(r Record) string {
 		n.seen = map[string]bool{}
 	}
 	if n.seen[target] = true; len(n.seen) > maxNotices {
-		return "more was blocked than is shown here; --audit FILE records it all"
+		return "more was blocked than is shown here; to see it: sbxd audit --denied " + r.Sandbox
 	}
 	line := fmt.Sprintf("blocked %s → %s (%s).", Printable(r.Comm), target, r.Why())
 	if r.Comm == "" {

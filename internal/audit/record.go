@@ -1,10 +1,15 @@
-// Package audit defines the record of a sandbox's decisions, and how it is shown to people.
+// Package audit is the record of a sandbox's decisions (record.go), its store (store.go), and how it is shown to people.
 package audit
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
+	"slices"
 	"time"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
 
 	"sbxd/internal/policy"
 )
@@ -64,6 +69,9 @@ type Traffic struct {
 	DurationMS int64  `json:"duration_ms"`
 }
 
+// Bytes is the sum of both directions.
+func (t Traffic) Bytes() uint64 { return t.BytesOut + t.BytesIn }
+
 // Record is one line of the audit. Name, Comm, Method and Path are chosen by the workload: see Printable.
 type Record struct {
 	V         int          `json:"v"`
@@ -100,4 +108,42 @@ func (r Record) Judged(v policy.Verdict) Record {
 		r.Verdict = Allow
 	}
 	return r
+}
+
+// MarshalJSON implements json.Marshaler. JSON lets DEL, C1 controls and bidi marks stand as they are; a terminal must not get them.
+func (r Record) MarshalJSON() ([]byte, error) {
+	type plain Record
+	text, err := json.Marshal(plain(r))
+	if !slices.ContainsFunc(text, func(b byte) bool { return b >= unicode.MaxASCII }) {
+		return text, err
+	}
+	var safe []byte
+	for _, c := range string(text) {
+		if unicode.IsPrint(c) {
+			safe = utf8.AppendRune(safe, c)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, c) {
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		}
+	}
+	return safe, nil
+}
+
+// Carried returns the record's traffic, which is zero if it has none.
+func (r Record) Carried() Traffic {
+	if r.Traffic == nil {
+		return Traffic{}
+	}
+	return *r.Traffic
+}
+
+// weight is the number of records that r stands for.
+func (r Record) weight() uint64 { return max(r.Count, 1) }
+
+// Refusal reports whether r refuses something that the workload wanted.
+func (r Record) Refusal() bool {
+	// Programs look up their own address, and open connections in advance. Neither refusal is missed.
+	harmless := r.Type == "PTR" || r.Reason == NothingSent
+	return r.Verdict == Deny && r.Kind != Policy && !harmless
 }

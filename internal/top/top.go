@@ -1,0 +1,210 @@
+// Package top is `sbxd top`: a live view of sandboxes (view.go), in which a key allows or denies what was blocked.
+package top
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	tea "charm.land/bubbletea/v2"
+
+	"sbxd/internal/api"
+	"sbxd/internal/audit"
+)
+
+// Service is what top asks of sbxd.
+type Service interface {
+	Watch(api.Watch) ([]api.Activity, error)
+	Change(api.Change) error
+}
+
+const (
+	refreshEvery = time.Second
+	maxConns     = 100 // of one sandbox
+)
+
+// Run shows the view until the user quits.
+func Run(service Service) error {
+	m := &model{service: service}
+	first := m.look()
+	if first.err != nil {
+		return first.err
+	}
+	m.show(first)
+	_, err := tea.NewProgram(m).Run()
+	if errors.Is(err, tea.ErrInterrupted) {
+		return nil
+	}
+	return err
+}
+
+type snapshot struct {
+	at        time.Time
+	sandboxes []api.Activity
+	err       error
+}
+
+// blocked is a line that a key can answer.
+type blocked struct {
+	audit.Record
+	uid     int
+	waiting bool
+	answer  audit.Verdict // given here
+}
+
+type blockedKey struct{ sandboxID, subject string }
+
+func (b blocked) key() blockedKey { return blockedKey{b.SandboxID, b.Subject()} }
+
+type answered struct {
+	key     blockedKey
+	verdict audit.Verdict
+	err     error
+}
+
+type model struct {
+	service       Service
+	width, height int
+	now, before   snapshot
+	only          string // the id of the sandbox whose details are shown; empty for all
+	blocked       []blocked
+	cursor        int
+	problem       error // of the last look or key
+}
+
+func (m *model) look() snapshot {
+	sandboxes, err := m.service.Watch(api.Watch{MaxConns: new(maxConns)})
+	return snapshot{time.Now(), sandboxes, err}
+}
+
+// Init implements tea.Model.
+func (m *model) Init() tea.Cmd {
+	return tea.Tick(refreshEvery, func(time.Time) tea.Msg { return m.look() })
+}
+
+// Update implements tea.Model.
+func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
+	switch msg := msg.(type) {
+	case tea.WindowSizeMsg:
+		m.width, m.height = msg.Width, msg.Height
+	case snapshot:
+		m.show(msg)
+		return m, m.Init()
+	case answered:
+		i := slices.IndexFunc(m.blocked, func(b blocked) bool { return b.key() == msg.key })
+		if m.problem = msg.err; i >= 0 && msg.err == nil {
+			m.blocked[i].answer, m.blocked[i].waiting = msg.verdict, false
+		}
+	case tea.KeyPressMsg:
+		return m, m.press(msg.String())
+	}
+	return m, nil
+}
+
+func (m *model) press(key string) tea.Cmd {
+	m.problem = nil
+	switch key {
+	case "q", "ctrl+c":
+		return tea.Quit
+	case "ctrl+z":
+		return tea.Suspend
+	case "up", "k":
+		m.cursor = max(m.cursor-1, 0)
+	case "down", "j":
+		m.cursor = max(min(m.cursor+1, len(m.blocked)-1), 0)
+	case "tab":
+		next := 1 + slices.IndexFunc(m.now.sandboxes, func(s api.Activity) bool { return s.ID == m.only })
+		if m.only = ""; next < len(m.now.sandboxes) {
+			m.only = m.now.sandboxes[next].ID
+		}
+		m.blocked = nil
+		m.listBlocked()
+	case "a":
+		return m.answer(audit.Allow)
+	case "d":
+		return m.answer(audit.Deny)
+	}
+	return nil
+}
+
+func (m *model) selected() (blocked, bool) {
+	if m.cursor >= len(m.blocked) {
+		return blocked{}, false
+	}
+	return m.blocked[m.cursor], true
+}
+
+func (m *model) answer(verdict audit.Verdict) tea.Cmd {
+	b, _ := m.selected()
+	if b.Remedy == "" {
+		return nil
+	}
+	change := api.Change{Sandbox: fmt.Sprintf("%d/%s", b.uid, b.Sandbox), Allow: []string{b.Remedy}}
+	if verdict == audit.Deny {
+		change.Allow, change.Deny = nil, change.Allow
+	}
+	return func() tea.Msg { return answered{b.key(), verdict, m.service.Change(change)} }
+}
+
+func (m *model) show(s snapshot) {
+	if s.err != nil {
+		m.now.err = s.err
+		return
+	}
+	slices.SortFunc(s.sandboxes, func(a, b api.Activity) int {
+		return cmp.Or(a.Started.Compare(b.Started.Time), cmp.Compare(a.ID, b.ID))
+	})
+	m.before, m.now = m.now, s
+	if !slices.ContainsFunc(s.sandboxes, func(s api.Activity) bool { return s.ID == m.only }) {
+		m.only = ""
+	}
+	m.listBlocked()
+}
+
+func (m *model) shown() []api.Activity {
+	return slices.DeleteFunc(slices.Clone(m.now.sandboxes), func(s api.Activity) bool { return m.only != "" && s.ID != m.only })
+}
+
+// listBlocked puts questions first, and then the newest refusals.
+func (m *model) listBlocked() {
+	was, hasCursor := m.selected()
+	known := map[blockedKey]bool{}
+	for _, b := range m.blocked {
+		known[b.key()] = true
+	}
+	var questions, refusals []blocked
+	for _, s := range m.shown() {
+		for _, r := range s.Questions {
+			questions = append(questions, blocked{Record: r, uid: s.UID, waiting: true})
+		}
+		for _, r := range s.Refused {
+			refusals = append(refusals, blocked{Record: r, uid: s.UID})
+		}
+	}
+	slices.SortStableFunc(questions, func(a, b blocked) int { return a.Time.Compare(b.Time.Time) })
+	slices.SortStableFunc(refusals, func(a, b blocked) int { return b.Time.Compare(a.Time.Time) })
+	listed := map[blockedKey]bool{}
+	m.blocked, m.cursor = slices.DeleteFunc(append(questions, refusals...), func(b blocked) bool {
+		defer func() { listed[b.key()] = true }()
+		return listed[b.key()]
+	}), 0
+	if !hasCursor || !slices.ContainsFunc(m.now.sandboxes, func(s api.Activity) bool { return s.ID == was.SandboxID }) {
+		return
+	}
+
+	// The workload decides what is listed, so it must not be able to change what the next key means: the selected line
+	// stays, with its rule. Only once that is answered does the cursor go to what is new, or is waiting.
+	if m.cursor = slices.IndexFunc(m.blocked, func(b blocked) bool { return b.key() == was.key() }); m.cursor < 0 {
+		m.cursor, m.blocked = len(m.blocked), append(m.blocked, blocked{Record: was.Record, uid: was.uid})
+	}
+	now := &m.blocked[m.cursor]
+	if now.Remedy = was.Remedy; !now.waiting {
+		now.answer = was.answer
+	}
+	next := slices.IndexFunc(m.blocked, func(b blocked) bool { return b.waiting || !known[b.key()] })
+	if next >= 0 && (now.answer != "" || now.Remedy == "") {
+		m.cursor = next
+	}
+}

@@ -1,0 +1,83 @@
+package top
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/charmbracelet/x/ansi"
+	"github.com/stretchr/testify/require"
+
+	"sbxd/internal/api"
+	"sbxd/internal/audit"
+)
+
+type changes []api.Change
+
+func (*changes) Watch(api.Watch) ([]api.Activity, error) { return nil, nil }
+func (c *changes) Change(change api.Change) error        { *c = append(*c, change); return nil }
+
+func blocking(names ...string) snapshot {
+	a := api.Activity{Log: audit.Log{Sandbox: "box", ID: "id", UID: 1000}}
+	for _, name := range names {
+		a.Refused = append(a.Refused, audit.Record{Sandbox: "box", SandboxID: "id", Name: name, Remedy: name, Reason: "no rule"})
+	}
+	return snapshot{at: time.Now(), sandboxes: []api.Activity{a}}
+}
+
+func TestAWorkloadCannotChangeWhatAKeyMeans(t *testing.T) {
+	var made changes
+	m := &model{service: &made}
+	m.show(blocking("good.test"))
+	m.show(blocking("evil.test", "good.test"))
+	m.show(blocking("evil.test")) // pushed out by a flood
+	m.Update(m.press("a")())
+	m.show(blocking("evil.test"))
+	m.Update(m.press("a")()) // a key that bounces
+	good := api.Change{Sandbox: "1000/box", Allow: []string{"good.test"}}
+	require.Equal(t, changes{good, good}, made)
+
+	m.show(blocking("evil.test", "new.test"))
+	m.Update(m.press("d")())
+	require.Equal(t, api.Change{Sandbox: "1000/box", Deny: []string{"new.test"}}, made[2])
+}
+
+func TestRates(t *testing.T) {
+	m := &model{width: 100, height: 20}
+	for i, received := range []uint64{1000, 5_001_000} {
+		m.show(snapshot{at: time.Unix(2*int64(i), 0), sandboxes: []api.Activity{{
+			Log: audit.Log{Sandbox: "box", ID: "id"}, Totals: audit.Totals{BytesIn: received}, Open: 3,
+			Conns: []audit.Record{{Conn: 1, Name: "a.test", Traffic: &audit.Traffic{BytesIn: received}}},
+		}}})
+	}
+	require.Regexp(t, `box .* 5 MB +- +2.5 MB(?s:.*)a.test .* 5 MB +2.5 MB *\n +and 2 more`, ansi.Strip(m.render()))
+}
+
+func TestEverySizeOfScreen(t *testing.T) {
+	long := "github.com." + strings.Repeat("padding.", 20) + "evil.test"
+	var names []string
+	for i := range 40 {
+		names = append(names, fmt.Sprint("日本", i, ".test"))
+	}
+	m := &model{}
+	m.show(blocking(append(names, long)...))
+	for range 50 {
+		m.press("down")
+	}
+	for _, m.width = range []int{0, 1, 20, 80, 300} {
+		for _, m.height = range []int{0, 1, 12, 24, 100} {
+			screen := ansi.Strip(m.render())
+			if m.width < 80 || m.height < 12 {
+				continue // it must only not crash
+			}
+			lines := strings.Split(screen, "\n")
+			require.Len(t, lines, m.height)
+			for _, line := range lines {
+				require.LessOrEqual(t, ansi.StringWidth(line), m.width)
+			}
+			require.Regexp(t, `\n> \S*evil.test `, screen)
+			require.Contains(t, strings.Join(lines, ""), long, "the whole rule is shown before a key adds it")
+		}
+	}
+}
