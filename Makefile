@@ -6,17 +6,40 @@ FUZZ_TIME ?= 30s
 
 CLANG_VERSION := 16
 LINT := build/golangci-lint-v2.15.0
+NFPM := build/nfpm-v2.48.0
+ARCH ?= $(shell go env GOHOSTARCH)
+VERSION ?= $(shell scripts/version.sh)
+PREFIX ?= /usr/local
+TREE = build/stage/sbxd-$(VERSION)-linux-$(ARCH)
+INSTALL = $(if $(DESTDIR),,$(SUDO)) env PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)'
 export BPF2GO_CC := clang-$(CLANG_VERSION)
 export BPF2GO_STRIP := llvm-strip-$(CLANG_VERSION)
 export BPF2GO_CFLAGS = -I/usr/include/$(shell gcc -print-multiarch)
 
-.PHONY: build demo deps test test-agents test-kernels bench fuzz generate lint clean
+.PHONY: build demo stage package install uninstall deps test test-agents test-kernels test-install test-package bench fuzz generate lint clean
 
 build:
 	go build -o build/sbxd ./cmd/sbxd
 
 demo: build
 	$(SUDO) build/sbxd verify
+
+stage:
+	rm -rf build/stage
+	packaging/stage.sh $(TREE) $(VERSION) $(ARCH)
+
+package: stage $(NFPM)
+	mkdir -p dist
+	cd $(TREE) && for format in deb rpm; do \
+		ARCH=$(ARCH) VERSION=$(VERSION) $(CURDIR)/$(NFPM) package -f $(CURDIR)/packaging/nfpm.yaml -p $$format -t $(CURDIR)/dist || exit; \
+	done
+	tar -C build/stage --owner=0 --group=0 --sort=name -czf dist/$(notdir $(TREE)).tar.gz $(notdir $(TREE))
+
+install: stage
+	$(INSTALL) $(TREE)/install.sh
+
+uninstall:
+	$(INSTALL) packaging/install.sh uninstall
 
 deps:
 	scripts/deps.sh test
@@ -36,6 +59,15 @@ test-kernels: build
 	scripts/deps.sh kernels
 	tests/kernels/run.sh build/sbxd $(CURDIR)/build/kernels 6.1 6.12
 
+test-install: package
+	scripts/deps.sh packages
+	SUDO=$(SUDO) tests/package/unpacked.sh dist $(VERSION) $(ARCH)
+
+test-package: package
+	scripts/deps.sh kernels
+	scripts/deps.sh guest
+	$(SUDO) tests/package/run.sh dist/sbxd_$(VERSION)_amd64.deb $(CURDIR)/build
+
 fuzz:
 	$(GO_TEST) -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) ./sni
 	$(GO_TEST) -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) ./internal/policy
@@ -46,7 +78,7 @@ generate:
 	go generate ./...
 
 lint: $(LINT)
-	go vet -tags faults,agents ./...
+	go vet -tags faults,agents,manuals ./...
 	$(LINT) run
 	go mod tidy -diff
 
@@ -54,5 +86,9 @@ $(LINT):
 	GOBIN=$(CURDIR)/build go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(lastword $(subst -, ,$@))
 	mv build/golangci-lint $@
 
+$(NFPM):
+	GOBIN=$(CURDIR)/build go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(lastword $(subst -, ,$@))
+	mv build/nfpm $@
+
 clean:
-	rm -rf build
+	rm -rf build dist

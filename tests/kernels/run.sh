@@ -7,27 +7,6 @@ readonly sbxd=$1 work=$2 here=${0%/*}
 readonly -a modules=(overlay veth sch_ingress cls_bpf nf_tables nft_ct nft_chain_nat nft_masq crc32c_generic)
 shift 2
 
-# Prints the directory with the unpacked newest kernel of a series.
-unpack() {
-	local -r series=$1
-	local package
-	package=$(apt-cache search --names-only "^linux-image-${series/./\\.}\\..*-cloud-amd64-unsigned\$" | cut -d' ' -f1 | sort -V | tail -n 1)
-	if [[ -z $package ]]; then
-		echo "apt knows no cloud kernel $series; this needs Debian 12, after apt-get update" >&2
-		return 1
-	fi
-	local -r dir=$work/$package
-	if [[ ! -e $dir/unpacked ]]; then
-		rm -rf "$dir"
-		mkdir -p "$dir"
-		(cd "$dir" && apt-get -qq -o APT::Sandbox::User=root download "$package" && dpkg-deb -x ./*.deb . && rm ./*.deb) >&2
-		[[ -d $dir/lib/modules ]] || ln -s usr/lib "$dir/lib"
-		depmod -b "$dir" "$(ls "$dir/lib/modules")"
-		touch "$dir/unpacked"
-	fi
-	echo "$dir"
-}
-
 # Writes an initramfs for the kernel in a directory. /modules/NAME lists the files that make up a module, in order.
 initramfs() {
 	local -r kernel=$1 root=$work/root
@@ -48,7 +27,7 @@ initramfs() {
 }
 
 for series in "$@"; do
-	kernel=$(unpack "$series")
+	kernel=$("$here/unpack.sh" "$work" "$series")
 	initramfs "$kernel"
 	# One CPU: with several, the emulator can run code that the kernel has just patched out, and the guest crashes.
 	timeout 20m qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m 2048 -nic none -nographic -no-reboot \

@@ -1,0 +1,50 @@
+#!/bin/bash
+# Boots Debian 12 with systemd and Docker in QEMU, with no network device, and runs guest.sh on the package.
+# Usage: run.sh DEB WORKDIR
+set -euo pipefail
+
+readonly deb=$1 work=$2/guest here=${0%/*}
+readonly root=$work/debian
+kernel=$("$here/../kernels/unpack.sh" "$2/kernels" 6.1)
+
+if [[ ! -e $root.ready ]]; then
+	rm -rf "$root"
+	mkdir -p "$work"
+	# shellcheck disable=SC2016 # apt expands it
+	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p)
+	echo "running debootstrap" >&2
+	unshare --mount debootstrap --variant=minbase --include=systemd-sysv,dbus,kmod,iproute2,busybox,docker.io bookworm "$root" "$mirror" >"$work/debootstrap.log"
+	rm -f "$root"/var/cache/apt/archives/*.deb
+	touch "$root.ready"
+fi
+
+rm -rf "$root/test" "$root/usr/lib/modules"
+mkdir "$root/test"
+cp -al "$kernel/lib/modules" "$root/usr/lib"
+cp "$deb" "$root/test/old.deb"
+dpkg-deb -R "$deb" "$root/test/new"
+sed -i 's/^Version: .*/&+upgrade/' "$root/test/new/DEBIAN/control"
+dpkg-deb -Znone -b "$root/test/new" "$root/test/new.deb" >/dev/null
+install "$here/guest.sh" "$root/test"
+cat >"$root/etc/systemd/system/test.service" <<-'UNIT'
+	[Unit]
+	SuccessAction=poweroff-immediate
+	FailureAction=poweroff-immediate
+	[Service]
+	Type=oneshot
+	ExecStart=/test/guest.sh
+	StandardOutput=tty
+UNIT
+rm -f "$work/disk"
+mkfs.ext4 -q -d "$root" "$work/disk" 4G >/dev/null
+trap 'rm -f "$work/disk"' EXIT
+
+# The kernel has NVMe built in, so it needs no initramfs. For why there is one CPU, see ../kernels/run.sh.
+timeout 30m qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m 2048 -nic none -nographic -no-reboot \
+	-drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,serial=1,drive=disk -kernel "$kernel"/boot/vmlinuz-* \
+	-append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 systemd.unit=test.service systemd.show_status=0' </dev/null |
+	stdbuf -oL tr -d '\r' | tee "$work/log" | sed -un 's/.*\(== systemd\)/\1/; /^== systemd/,$p'
+if ! grep -qx 'all is well' "$work/log"; then
+	echo "the package failed; see $work/log" >&2
+	exit 1
+fi
