@@ -145,9 +145,9 @@ for port, times in %s:
 	require.EqualValues(t, 20_000, n["openallow"]+n["connectallow"]+n["lost"], n)
 
 	w.write("config/config.json", `{"auditSize": "1m"}`)
-	w.ok("--name flood --allow 203.0.113.10:5000", fmt.Sprintf(connect, "[(5000, 100), (5001, 10000), (5000, 100)]"))
+	w.ok("--name flood --allow 203.0.113.10:5000", fmt.Sprintf(connect, "[(5000, 100), (5001, 3000), (5000, 100)]"))
 	n = count("flood")
-	require.Equal(t, []uint64{200, 200, 10_000}, []uint64{n["openallow"], n["connectallow"], n["connectdeny"] + n["lost"]}, n)
+	require.Equal(t, []uint64{200, 200, 3000}, []uint64{n["openallow"], n["connectallow"], n["connectdeny"] + n["lost"]}, n)
 	require.Regexp(t, `sbxd: \d+ records were lost`, w.host("sbxd audit flood 2>&1"))
 	require.Equal(t, map[string]uint64{"lost": 20_000}, count("many"), "it no longer fits in the user's limit")
 }

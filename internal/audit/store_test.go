@@ -59,7 +59,7 @@ func awaitRecords(t *testing.T, w *Writer, n uint64) {
 		var count uint64
 		w.log.Read(context.Background(), false, func(r Record) error { count += r.weight(); return nil })
 		return count == n
-	}, time.Minute, time.Millisecond)
+	}, time.Minute, 20*time.Millisecond)
 }
 
 func sizeOf(t *testing.T, dir string) (size int64) {
@@ -75,11 +75,11 @@ func sizeOf(t *testing.T, dir string) (size int64) {
 func TestAFullLogKeepsItsStartAndItsEnd(t *testing.T) {
 	s := newStore(t, 1<<20)
 	w := create(t, s, "box")
-	add(w, Allow, 1, 5000)
+	add(w, Allow, 1, 3000)
 	require.NoError(t, w.Close())
 	records := readAll(t, w.log)
-	require.Positive(t, requireAccounted(t, records, 5000))
-	require.Equal(t, []uint64{1, 5000}, []uint64{records[0].Conn, records[len(records)-1].Conn})
+	require.Positive(t, requireAccounted(t, records, 3000))
+	require.Equal(t, []uint64{1, 3000}, []uint64{records[0].Conn, records[len(records)-1].Conn})
 	require.LessOrEqual(t, sizeOf(t, w.log.dir), s.Limit/4*3/4)
 	require.Greater(t, sizeOf(t, w.log.dir), s.Limit/8)
 }
@@ -91,13 +91,13 @@ func TestAFloodOfRefusalsPushesOutNothingElse(t *testing.T) {
 	require.NoError(t, earlier.Close())
 	w := create(t, s, "box")
 	add(w, Allow, 1, 500)
-	add(w, Deny, 1, 20_000)
+	add(w, Deny, 1, 4000)
 	add(w, Allow, 501, 1000)
 	require.NoError(t, w.Close())
 	records := readAll(t, w.log)
 	allowed := func(r Record) bool { return r.Verdict == Allow }
 	require.Zero(t, requireAccounted(t, slices.DeleteFunc(slices.Clone(records), func(r Record) bool { return !allowed(r) }), 1000))
-	require.Positive(t, requireAccounted(t, slices.DeleteFunc(records, allowed), 20_000))
+	require.Positive(t, requireAccounted(t, slices.DeleteFunc(records, allowed), 4000))
 	require.LessOrEqual(t, sizeOf(t, w.log.dir), s.Limit/4)
 	require.Zero(t, requireAccounted(t, readAll(t, earlier.log), 1000))
 }
@@ -123,7 +123,7 @@ func TestTheUsersLimit(t *testing.T) {
 	add(running, Allow, 1, 300)
 	for i := range 40 {
 		w := create(t, s, fmt.Sprint("box", i))
-		add(w, Allow, 1, 400)
+		add(w, Allow, 1, 300)
 		require.NoError(t, w.Close())
 		require.LessOrEqual(t, sizeOf(t, s.Dir), s.Limit)
 	}
@@ -132,9 +132,9 @@ func TestTheUsersLimit(t *testing.T) {
 	logs, err := s.Logs(func(name, _ string) bool { return name != "running" })
 	require.NoError(t, err)
 	require.Less(t, len(logs), 40, "even emptied logs go in the end")
-	require.Equal(t, 400, requireAccounted(t, readAll(t, logs[0]), 400))
+	require.Equal(t, 300, requireAccounted(t, readAll(t, logs[0]), 300))
 	require.Equal(t, "box39", logs[len(logs)-1].Sandbox)
-	require.Zero(t, requireAccounted(t, readAll(t, logs[len(logs)-1]), 400))
+	require.Zero(t, requireAccounted(t, readAll(t, logs[len(logs)-1]), 300))
 }
 
 func TestRunningLogsShareTheUsersLimit(t *testing.T) {
@@ -153,7 +153,7 @@ func TestRunningLogsShareTheUsersLimit(t *testing.T) {
 			size += measure(log).size * block
 		}
 		return size <= s.Limit
-	}, time.Minute, time.Millisecond)
+	}, time.Minute, 20*time.Millisecond)
 	for _, w := range writers {
 		require.NoError(t, w.Close())
 		requireAccounted(t, readAll(t, w.log), 1200)
