@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -25,11 +24,17 @@ func (w world) requireClean(ids ...string) {
 	require.NoError(w.t, err)
 	require.Empty(w.t, left)
 	for _, id := range ids {
-		v1, _ := filepath.Glob("/sys/fs/cgroup/*/sbxd-" + id)
-		require.Empty(w.t, v1)
-		require.NoDirExists(w.t, "/sys/fs/cgroup/sbxd-"+id) // and with it, every process
+		w.requireNoCgroup(id)
 	}
 	require.NotContains(w.t, w.host("cat /proc/self/mountinfo"), w.Paths.State)
+	require.NotContains(w.t, w.host("cat /proc/self/mountinfo"), w.Paths.Run())
+}
+
+// requireNoCgroup also shows that no process and no hook is left.
+func (w world) requireNoCgroup(id string) {
+	v1, _ := filepath.Glob("/sys/fs/cgroup/*/sbxd-" + id)
+	require.Empty(w.t, v1)
+	require.NoDirExists(w.t, "/sys/fs/cgroup/sbxd-"+id)
 }
 
 func TestAFaultAtAnyStep(t *testing.T) {
@@ -85,10 +90,8 @@ func TestKillingAnyProcessOfOursOpensNothing(t *testing.T) {
 		}
 		io.Copy(io.Discard, out)
 		require.Error(t, cmd.Wait())
-		if slices.Contains(victims, "service") {
-			w.ok("--name box", "true") // the next service cleans up
-		}
 		w.requireClean(id)
+		require.Empty(t, w.listed())
 		require.False(t, w.Origin.Saw("b.test"))
 	}
 }

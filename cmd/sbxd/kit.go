@@ -103,7 +103,7 @@ func describeRules(rules, allowFrom []string) []string {
 func describeCredential(name string, c policy.Credential) []string {
 	from := "from `sbxd secret set " + name + "`"
 	if len(c.Env) > 0 {
-		from += " or your $" + c.Env[0] + "; inside, $" + strings.Join(c.Env, " and $") + " is a placeholder"
+		from += " or your $" + c.Env[0] + "; inside, a placeholder is in $" + strings.Join(c.Env, " and $")
 	}
 	lines := []string{from}
 	for _, i := range c.Inject {

@@ -166,6 +166,9 @@ func Receive[M Message](c *Conn) (message M, err error) {
 		return message, err
 	}
 	if err := json.Unmarshal(c.lines.Bytes(), &message); err != nil {
+		if cutShort := c.lines.Err(); cutShort != nil {
+			return message, cutShort
+		}
 		return message, fmt.Errorf("bad message: %w", err)
 	}
 	return message, nil

@@ -87,11 +87,17 @@ func (l *Lab) StopService() error {
 	})
 }
 
-// KillClients kills the commands that are still running, which ends their sandboxes.
+// KillClients kills the commands that are still running, which ends their sandboxes, and stops those that are detached.
 func (l *Lab) KillClients() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, client := range l.clients {
 		_ = client.Process.Kill() // most have ended
+	}
+	live, _ := os.ReadDir(l.Paths.Live()) // with no directory, there never was one
+	for _, sandbox := range live {
+		if pid, err := l.Supervisor(sandbox.Name()); err == nil {
+			_ = unix.Kill(pid, unix.SIGTERM) // it may be leaving by itself
+		}
 	}
 }

@@ -218,7 +218,7 @@ func (a *applier) commit(steps *undo.Stack) error {
 		if err := a.makeDirs(steps, parentOf(file)); err != nil {
 			return err
 		}
-		if _, err := a.root.Lstat(file); err == nil && !a.removeEmpty(steps, file) {
+		if _, err := a.root.Lstat(file); err == nil && !a.removeHollow(steps, file) {
 			return fmt.Errorf("the directory %s is in the way", audit.Printable(file))
 		}
 		if err := move(a.staged("new", i), file); err != nil {
@@ -232,6 +232,19 @@ func (a *applier) removeEmpty(steps *undo.Stack, dir string) bool {
 	info, err := a.root.Lstat(dir)
 	return err == nil && info.IsDir() &&
 		steps.Do("rmdir", func() error { return a.root.Remove(dir) }, func() error { return a.root.Mkdir(dir, info.Mode().Perm()) }) == nil
+}
+
+// removeHollow removes a directory that holds nothing but directories.
+func (a *applier) removeHollow(steps *undo.Stack, dir string) bool {
+	if info, err := a.root.Lstat(dir); err != nil || !info.IsDir() {
+		return false
+	}
+	var names []string
+	if f, err := a.root.Open(dir); err == nil {
+		names, _ = f.Readdirnames(-1) // what is missed keeps it from being removed
+		f.Close()
+	}
+	return !slices.ContainsFunc(names, func(name string) bool { return !a.removeHollow(steps, dir+"/"+name) }) && a.removeEmpty(steps, dir)
 }
 
 func (a *applier) makeDirs(steps *undo.Stack, dir string) error {

@@ -1,0 +1,93 @@
+package tests
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestHide(t *testing.T) {
+	w := newWorld(t)
+	w.repository("mkdir -p ignored sub keys; echo ignored >.gitignore; git add .gitignore; echo text >file")
+	w.host("for f in .env sub/.env ignored/.env keys/a; do echo hunter2 >$f; done")
+	for _, mode := range []string{"cow", "ro", "rw"} {
+		require.Equal(t, "text\n", w.ok("--user root --hide .env --hide ./keys --workspace "+mode, "cat file .env sub/.env ignored/.env keys/a 2>/dev/null || true"), mode)
+	}
+	require.Contains(t, w.run("--hide .env", "echo mine >.env; rm -r sub").stderr, "no files changed")
+	w.fails(125, "as in .gitignore", "--hide ../x", "true")
+}
+
+func TestMounts(t *testing.T) {
+	w := newWorld(t)
+	w.write("data/file", "old\n")
+	require.Equal(t, "old\nold\n", w.ok("--mount ../data --mount ../data/file:~/a/one", "cat ../data/file ~/a/one; touch ~/a/mine"))
+	w.fails(2, "Read-only", "--user root --mount ../data", "echo new >../data/file")
+	require.Equal(t, result{0, "new\n", ""}, w.run("--mount ../data:inner/data:cow", "echo new >inner/data/file; cat inner/data/file"))
+	require.Equal(t, "old\n", w.read("data/file"))
+	w.ok("--mount ../data:/data:rw", "echo new >/data/file")
+	require.Equal(t, "new\n", w.read("data/file"))
+	w.fails(1, "not permitted", "--mount ../data:/data:rw", "chmod u+s /data/file")
+	for flags, why := range map[string]string{
+		"../missing": "no such file", "../state": "sbxd's own files", "../data:/proc/x": "choose another place", "a:b:c:d": "SRC[:DST]", "/dev/null:/x": "neither a file",
+	} {
+		w.fails(125, why, "--mount "+flags, "true")
+	}
+}
+
+func TestAProjectWithoutIDMappedMountsIsCopied(t *testing.T) {
+	w := newWorld(t)
+	w.host("mkdir ../ram; mount -t ramfs ramfs ../ram; cd ../ram; mkdir ignored; echo ignored >.gitignore; echo old | tee file >ignored/file")
+	require.Equal(t, "old\n", w.ok("--dir ../ram", "cat ignored/file; echo new | tee file >ignored/file"))
+	require.Equal(t, "new\n", w.host("cd ../ram; git apply sandbox-diff-*.patch; cat file"))
+	w.fails(125, "share it as cow", "--dir ../ram --workspace rw", "true")
+}
+
+func TestVolumes(t *testing.T) {
+	w := newWorld(t)
+	w.ok("--volume cache:~/.cache/tool", "echo first >~/.cache/tool/file; touch ~/.cache/other")
+	w.ok("--volume cache:/data --user root", "echo second >>/data/file; echo third >/data/roots")
+	require.Equal(t, result{0, "first\nsecond\nthird\n", ""}, w.run("--volume cache:modules", "cat modules/*; rm modules/roots"))
+	w.must("run -d --name box --volume cache:/data")
+	require.Regexp(t, `cache .* yes\n`, w.must("volume ls"))
+	w.refuses("volume rm cache", "is using")
+	w.must("rm -f box")
+	w.must("volume rm cache")
+	w.refuses("volume rm cache", "no volume called")
+	w.refuses("volume rm ..", "bad volume name")
+	require.Empty(t, w.ok("--volume cache:/data", "ls /data"))
+}
+
+func TestAPolicyInTheProjectIsReadOnly(t *testing.T) {
+	w := newWorld(t)
+	w.write("project/team/rules.json", `{"allow": ["a.test"]}`)
+	for _, mode := range []string{"cow", "rw"} {
+		for _, script := range []string{"echo {} >team/rules.json", "rm team/rules.json", "touch /tmp/x; mv /tmp/x team/rules.json"} {
+			require.NotZero(t, w.run("--user root --policy team/rules.json --workspace "+mode, script).status, script)
+		}
+	}
+	w.fails(1, "busy", "--policy team/rules.json --workspace rw", "touch team/other; mv team old")
+	require.Contains(t, w.read("project/team/rules.json"), "a.test")
+}
+
+func TestKeyFilesStayOutOfReach(t *testing.T) {
+	w := newWorld(t)
+	w.write("project/keys/key", "made-up-key-1234")
+	w.write("outside/key", "made-up-key-1234")
+	w.host(`ln -s ../outside link; printf '#!/bin/sh\necho made-up-key-1234' >fetch; chmod +x fetch`)
+	from := func(source string) string {
+		return "--policy " + w.write("p.json", fmt.Sprintf(`{"credentials": {"k": {"inject": [{"on": "a.test", "header": "K"}]}}, "secrets": {"k": %s}}`, source))
+	}
+	w.fails(1, "No such file", from(`{"file": "project/keys/key"}`), "cat keys/key")
+	w.fails(125, "a key comes from", from(`{"file": "project/keys/key"}`)+" --workspace ro", "true")
+	for _, source := range []string{`{"file": "project/keys/key"}`, `{"file": "project/link/key"}`, `{"command": ["project/fetch"]}`, `{"command": ["sh", "` + w.Project + `/fetch"]}`} {
+		w.fails(125, "a key comes from", from(source)+" --workspace rw", "true")
+		w.ok(from(source), "true")
+	}
+}
+
+func TestAHomeIsNoProject(t *testing.T) {
+	w := newWorld(t)
+	w.host(fmt.Sprintf(`cp /etc/passwd /etc/new; echo pat:x:4321:4321::%s:/bin/sh >>/etc/new; mv /etc/new /etc/passwd; chown 4321 .`, w.Project))
+	require.Equal(t, "/home/agent\n", w.ok("", "pwd"))
+}
