@@ -83,6 +83,15 @@ func (b *bench) compete(works []work, entrants ...*entrant) []table {
 	return tables
 }
 
+// briefly is compete for one work that may take only so much of its group's time.
+func (b *bench) briefly(allowance time.Duration, w work, entrants ...*entrant) table {
+	if whole := b.deadline; !whole.IsZero() {
+		b.deadline = time.Now().Add(allowance)
+		defer func() { b.deadline = whole }()
+	}
+	return b.compete([]work{w}, entrants...)[0]
+}
+
 func (e *entrant) measure(order load.Order, r *row) {
 	var pids []int
 	if e.processes != nil {

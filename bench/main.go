@@ -30,9 +30,9 @@ var groups = []group{
 	{"inject", (*bench).inject, 55 * time.Second},
 	{"lookup", (*bench).lookup, 5 * time.Second},
 	{"start", (*bench).start, 25 * time.Second},
-	{"build", (*bench).build, 75 * time.Second},
+	{"build", (*bench).build, 70 * time.Second},
 	{"memory", (*bench).memory, 10 * time.Second},
-	{"scale", (*bench).scale, 100 * time.Second},
+	{"scale", (*bench).scale, 110 * time.Second},
 }
 
 type bench struct {

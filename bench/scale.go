@@ -59,15 +59,22 @@ func (s *site) startIdle() (wait func() error, err error) {
 	}, nil
 }
 
-// memoryTable divides all that sbxd takes on the site by the number of its sandboxes.
-func (s *site) memoryTable(id string, count int, err error) table {
+// idleTables divide the memory and the CPU time that sbxd takes on the site by the number of its sandboxes.
+func (s *site) idleTables(id string, count int, err error) []table {
 	t := table{ID: id, Title: fmt.Sprintf("Memory per idle sandbox, of %d", count), Unit: "MiB"}
 	if err != nil {
 		t.Rows = []row{{Name: sbxdName, Err: err.Error()}}
-		return t
+		return []table{t}
 	}
-	time.Sleep(3 * time.Second) // for the garbage of the start to be given back
 	p := s.processes()
+	all := slices.Concat(p.service, p.supervisors, p.inits, p.clients)
+	begun, before := time.Now(), cpuTime(all)
+	time.Sleep(3 * time.Second)
+	share := (cpuTime(all) - before).Seconds() / time.Since(begun).Seconds() / float64(count)
+	cpu := table{
+		ID: id + "-cpu", Title: fmt.Sprintf("CPU time per idle sandbox, of %d", count), Unit: "% of a core",
+		Rows: []row{{Name: sbxdName, Values: []float64{100 * share}}},
+	}
 	t.Rows = []row{{Name: sbxdName, Values: []float64{0}}}
 	for _, part := range []struct {
 		name string
@@ -79,7 +86,7 @@ func (s *site) memoryTable(id string, count int, err error) table {
 		t.Rows[0].Values[0] += part.size / float64(count)
 		t.Rows = append(t.Rows, row{Name: "of which " + part.name, Values: []float64{part.size / float64(count)}})
 	}
-	return t
+	return []table{t, cpu}
 }
 
 func (b *bench) memory() []table {
@@ -88,7 +95,7 @@ func (b *bench) memory() []table {
 	if err == nil {
 		err = s.idle(count)
 	}
-	return []table{s.memoryTable("memory", count, err)}
+	return s.idleTables("memory", count, err)
 }
 
 func (s *site) manyRules() ([]string, error) {
@@ -103,18 +110,18 @@ func (b *bench) scale() []table {
 	// Sandboxes load the whole kernel, so the start beside many cannot be interleaved with the start beside one.
 	start := starting
 	start.ID, start.Title = "scale-start", "At scale: start to exit of `true`"
-	starts := b.compete([]work{start}, b.starter(aloneName, nil), b.starter("50,000 rules", (*site).manyRules))[0]
+	starts := b.briefly(15*time.Second, start, b.starter(aloneName, nil), b.starter("50,000 rules", (*site).manyRules))
 
 	var crowded *site
 	crowd := b.onWebSite(crowdName, func(s *site, e *entrant) error {
 		crowded = s
 		return s.idle(manySandboxes)
 	})
-	memory := crowded.memoryTable("scale-memory", manySandboxes, crowd.err)
+	idle := crowded.idleTables("scale-memory", manySandboxes, crowd.err)
 	if crowd.err == nil {
 		crowd.do = crowded.starts()
 	}
-	starts.Rows = append(starts.Rows, b.compete([]work{start}, crowd)[0].Rows...)
+	starts.Rows = append(starts.Rows, b.briefly(8*time.Second, start, crowd).Rows...)
 	if crowd.err == nil {
 		crowd.err = crowded.sandboxed(crowd)
 		crowd.processes = nil // most of them have no part in the traffic
@@ -145,5 +152,5 @@ func (b *bench) scale() []table {
 			traffic[0].Rows[1] = row{Name: holder.name, Err: "a connection was lost: " + err.Error()}
 		}
 	}
-	return slices.Concat(traffic, []table{starts, memory})
+	return slices.Concat(traffic, []table{starts}, idle)
 }
