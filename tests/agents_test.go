@@ -101,7 +101,7 @@ func TestAgentsEditAFileThroughTheirKits(t *testing.T) {
 		"claude":   {"anthropic", "--dangerously-skip-permissions -p", "api.anthropic.com/v1/messages", "X-Api-Key", "", anthropic("Bash")},
 		"codex":    {"openai", "exec --dangerously-bypass-approvals-and-sandbox", "api.openai.com/v1/responses", "Authorization", "Bearer ", openAI},
 		"gemini":   {"gemini", "--yolo --skip-trust -m gemini-2.5-pro -p", "generativelanguage.googleapis.com/v1beta/models/", "X-Goog-Api-Key", "", google},
-		"copilot":  {"copilot", "--allow-all --model gpt-4.1 -p", "api.githubcopilot.com/chat/completions", "Authorization", "Bearer ", chat},
+		"copilot":  {"copilot", "--allow-all --model claude-sonnet-4.6 -p", "api.githubcopilot.com/chat/completions", "Authorization", "Bearer ", chat},
 		"opencode": {"anthropic", "run", "api.anthropic.com/v1/messages", "X-Api-Key", "", anthropic("bash")},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -114,8 +114,9 @@ func TestAgentsEditAFileThroughTheirKits(t *testing.T) {
 			for pattern, text := range map[string]string{
 				"api.github.com/copilot_internal/user": `{"login":"pat","chat_enabled":true,"copilot_plan":"individual","endpoints":{"api":"https://api.githubcopilot.com"}}`,
 				"api.github.com/user":                  `{"login":"pat"}`,
-				"api.githubcopilot.com/models": `{"data":[{"id":"gpt-4.1","name":"GPT-4.1","vendor":"OpenAI","model_picker_enabled":true,"policy":{"state":"enabled"},
-					"capabilities":{"type":"chat","family":"gpt-4.1","limits":{"max_context_window_tokens":128000,"max_prompt_tokens":128000,"max_output_tokens":4096},"supports":{"tool_calls":true,"streaming":true}}}]}`,
+				"api.githubcopilot.com/models": `{"data":[{"id":"claude-sonnet-4.6","object":"model","version":"1","name":"Model","vendor":"Anthropic","preview":false,
+					"supported_endpoints":["/chat/completions"],"billing":{"is_premium":false,"multiplier":0},"model_picker_enabled":true,"policy":{"state":"enabled"},
+					"capabilities":{"type":"chat","object":"model_capabilities","tokenizer":"o200k_base","family":"claude-sonnet-4.6","limits":{"max_context_window_tokens":128000,"max_prompt_tokens":128000,"max_output_tokens":4096},"supports":{"tool_calls":true,"streaming":true}}}]}`,
 			} {
 				w.Origin.HandleFunc(pattern, func(rw http.ResponseWriter, _ *http.Request) {
 					rw.Header().Set("Content-Type", "application/json")
