@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"testing"
 
@@ -57,13 +58,15 @@ func peakMemoryKiB(t *testing.T, pid int) int {
 const flood = `
 import resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (8192, 8192))
+targets = socket.getaddrinfo("a.test", 5000, type=socket.SOCK_STREAM)
+assert len(targets) == 2
 udp = socket.socket(type=socket.SOCK_DGRAM)
 for i in range(20000):
     udp.sendto(b"\0\0\1\0\0\1\0\0\0\0\0\0\6n%05d" % i + (b"\4test" if i % 10 == 0 else b"\7example") + b"\0\0\1\0\1", ("192.0.2.1", 53))
     with socket.socket() as s: s.connect_ex(("203.0.113.99", 1 + i))
 held = []
-for family, _, _, _, to in socket.getaddrinfo("a.test", 5000, type=socket.SOCK_STREAM):
-    for _ in range(2000):
+for family, _, _, _, to in targets:
+    for _ in range(1500):
         held.append(socket.socket(family))
         held[-1].connect(to)
         held[-1].setblocking(False)
@@ -91,8 +94,23 @@ func TestAFloodStaysWithinItsLimits(t *testing.T) {
 
 	records, err := lab.ReadAudit(w.Dir + "/audit.jsonl")
 	require.NoError(t, err)
+	require.True(t, slices.ContainsFunc(records, func(r audit.Record) bool { return r.Reason == "too many unfinished TLS hellos" || r.Kind == audit.Lost }))
 	require.Len(t, only(records, audit.HTTP, "a.test"), 1, "the refusals have not pushed out the rest")
 	records, _ = neighbour.stop()
 	require.Empty(t, only(records, audit.Lost, ""))
 	require.Len(t, only(records, audit.Connect, "b.test"), 3)
+}
+
+func TestRequestsAtOnceAreBounded(t *testing.T) {
+	need(t, "node")
+	w := newPlainWorld(t)
+	w.write("project/many.js", `
+		let refused = 0;
+		for (let i = 0; i < 21; i++) {
+			const session = require("http2").connect("https://a.test");
+			for (let n = 0; n < 100; n++)
+				session.request({":path": "/gate/never"}).on("response", h => { if (h[":status"] == 503 && ++refused == 2100 - 2048) process.exit(); }).end();
+		}`)
+	require.Equal(t, "hello from a.test\n", w.ok("--inspect --allow a.test", "node many.js; curl -fsS --retry 10 https://a.test/ 2>/dev/null"))
+	require.LessOrEqual(t, len(w.Origin.Requests("a.test")), 2048+1)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sbxd/internal/audit"
+	"sbxd/internal/lab"
 	"sbxd/internal/probe"
 )
 
@@ -194,7 +195,7 @@ func TestAFlushUnderLoadOpensNothing(t *testing.T) {
 			rw.WriteHeader(http.StatusTooEarly)
 		}
 	})
-	cmd := w.shell("-q --on-deny refuse --allow a.test", `get() { curl -4fsm 1 -o /dev/null "$@"; }; get https://a.test/
+	cmd := w.shell("-q --on-deny refuse --allow a.test", `get() { curl -4fsm 1 -o /dev/null "$@"; }; get -m 60 https://a.test/
 		for i in $(seq 3000); do
 			get https://a.test/bytes/1000000 & get --resolve b.test:443:203.0.113.10 https://b.test/ & get https://203.0.113.11/ & get http://203.0.113.10:8080/ &
 			wait; ! get https://a.test/done || exit 0
@@ -218,4 +219,46 @@ func TestAFlushUnderLoadOpensNothing(t *testing.T) {
 	require.NoError(t, cmd.Wait())
 	require.Len(t, w.Origin.Requests(""), len(w.Origin.Requests("a.test"))+1)
 	require.False(t, w.Origin.Saw("b.test"))
+}
+
+func TestLanesFollowAFirewallThatComesAndGoes(t *testing.T) {
+	need(t, "nft", "bpftool")
+	w := newWorld(t)
+	s := w.start("--allow a.test,203.0.113.9:3306,udp://a.test:123")
+	ping := probe.Step{Op: probe.UDP, Target: "203.0.113.10:123", Data: []byte("ping"), Timeout: time.Second}
+	works := func() {
+		require.Equal(t, 200, s.GetVia("https://a.test/", lab.Shared4).Status)
+		require.Equal(t, lab.Banner, s.Do(probe.Step{Op: probe.TCP, Target: "203.0.113.9:3306"}).Text)
+		require.Equal(t, 403, s.Get("https://b.test/").Status)
+	}
+	awaitLane := func(lane string) {
+		w.eventually(func() error {
+			if grants := w.dumpMap(s.ID, "grants_v1"); strings.Contains(grants, "LANE_TLS") != (lane == "kernel") {
+				return errors.New(grants)
+			}
+			return nil
+		})
+	}
+	s.Lookup("a.test")
+	s.Send(probe.Step{Op: probe.Get, Target: "https://a.test/gate/g", Via: lab.Shared4.String()})
+	require.NoError(t, w.Origin.Gate("g").Await())
+	w.host(`nft 'table inet vpn { chain only { type filter hook forward priority 0; policy drop; ct state established accept; }; }'`)
+	awaitLane("relay")
+	w.Origin.Gate("g").Open()
+	require.Equal(t, 200, s.Next().Status, "a connection that the firewall lets go on is not cut")
+	works()
+	requireRefused(t, s.Do(ping))
+
+	w.host("nft delete table inet vpn")
+	awaitLane("kernel")
+	works()
+	ping.Timeout = 0
+	require.Equal(t, "ping", s.Do(ping).Text)
+	records, notices := s.stop()
+	require.Regexp(t, `(?s)blocked by .*inet vpn.*take the relay.*UDP cannot take the relay.*forwarding works again`, notices)
+	var taken []audit.Lane
+	for _, r := range only(records, audit.Connect, "") {
+		taken = append(taken, r.Lane)
+	}
+	require.ElementsMatch(t, []audit.Lane{audit.Relay, audit.Kernel}, taken)
 }

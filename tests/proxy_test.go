@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -160,17 +158,13 @@ func TestExpectContinue(t *testing.T) {
 }
 
 func TestLargeDownloadInFlatMemory(t *testing.T) {
-	t.Parallel()
-	w := newSerialWorld(t, plain) // the race detector's own memory would drown the figure
+	w := newPlainWorld(t)
 	w.Env = append(w.Env, "TOKEN="+realKey)
 	s := w.start(w.withKey())
 	require.Equal(t, lab.Digest(lab.Content(1<<30)), s.reaches("https://api.test/bytes/1073741824").Digest)
 	supervisor, err := w.Supervisor(s.ID)
 	require.NoError(t, err)
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", supervisor))
-	require.NoError(t, err)
-	peak, _ := strconv.Atoi(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindStringSubmatch(string(status))[1])
-	require.Less(t, peak, 64<<10, "KiB")
+	require.Less(t, peakMemoryKiB(t, supervisor), 64<<10)
 }
 
 func TestAServerThatDiesMidwayIsAnErrorToTheClient(t *testing.T) {

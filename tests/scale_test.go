@@ -25,7 +25,9 @@ func TestTenThousandNamesAndConnectionsUnderTheMostRules(t *testing.T) {
 		}
 	}
 	flags := "--name big --audit ../audit.jsonl --allow-file " + w.write("rules.txt", rules.String())
-	w.serveTCP(5000, func(conn *net.TCPConn) { io.CopyBuffer(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}, make([]byte, 8)) })
+	w.serveTCP(5000, func(conn *net.TCPConn) {
+		io.CopyBuffer(struct{ io.Writer }{conn}, struct{ io.Reader }{conn}, make([]byte, 8))
+	})
 	cmd := w.shell(flags, w.python(fmt.Sprintf(`
 import resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (11000, 11000))
@@ -60,7 +62,10 @@ print(sum(map(ping, conns)))`, names)))
 		count[r.Kind] += max(r.Count, 1)
 	}
 	require.GreaterOrEqual(t, count[audit.Open]+count[audit.Connect]+count[audit.Lost], uint64(2*names))
-	t.Log(count)
+}
+
+func (w world) dumpMap(id, name string) string {
+	return w.host(fmt.Sprintf("bpftool map dump pinned %s/%s/%s", w.Paths.Pins(), id, name))
 }
 
 func TestThePinnedMapsAreReadable(t *testing.T) {
@@ -71,9 +76,7 @@ func TestThePinnedMapsAreReadable(t *testing.T) {
 	require.NoError(t, w.Origin.Gate("g").Await())
 	id, err := os.Readlink(w.Paths.NameLink(0, "box"))
 	require.NoError(t, err)
-	dump := func(name string) string {
-		return w.host(fmt.Sprintf("bpftool map dump pinned %s/%s/%s", w.Paths.Pins(), id, name))
-	}
+	dump := func(name string) string { return w.dumpMap(id, name) }
 	require.Regexp(t, `(?s)"port": 443,.*"name": "a.test"`, dump("names_v1"))
 	require.Contains(t, dump("grants_v1"), `"value": "LANE_TLS"`)
 	require.Regexp(t, `(?s)"bytes_out": [1-9].*"comm": "curl".*"name": "a.test"`, dump("flows_v1"))

@@ -1,9 +1,12 @@
 package tests
 
 import (
+	"crypto/tls"
 	"encoding/base64"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/netip"
 	"os"
@@ -16,6 +19,7 @@ import (
 	"github.com/miekg/dns"
 	"github.com/stretchr/testify/require"
 
+	"sbxd/creds"
 	"sbxd/internal/audit"
 	"sbxd/internal/lab"
 	"sbxd/internal/probe"
@@ -76,8 +80,8 @@ func (w world) serveSquid(password string) (log func() string) {
 }
 
 // behindProxy leaves the host no way out but the proxy, and no resolver that knows outside names.
-func (w world) behindProxy(userinfo, more string) {
-	w.write("config/config.json", `{"upstreamProxy": "http://`+userinfo+`192.0.2.1:3128"`+more+`}`)
+func (w world) behindProxy(url string) {
+	w.write("config/config.json", `{"upstreamProxy": "`+url+`"}`)
 	w.host("ip route del default; ip -6 route del default")
 	require.NoError(w.t, w.WriteHostFile("resolv.conf", "nameserver 127.0.0.1\n"))
 }
@@ -97,7 +101,7 @@ func TestUpstreamProxyCarriesEveryKindOfConnection(t *testing.T) {
 		t.Run(fmt.Sprint("password ", password != ""), func(t *testing.T) {
 			w := newKeyWorld(t)
 			log := w.serveSquid(password)
-			w.behindProxy(userinfo, "")
+			w.behindProxy("http://" + userinfo + "192.0.2.1:3128")
 			s := w.start(w.withKey() + "--allow a.test,banned.test,db.test:3306,other.test:22,203.0.113.9:3306,udp://ntp.test:123")
 			require.Equal(t, lab.CAName, s.reaches("https://a.test/").Issuer)
 			require.Equal(t, lab.Digest(lab.Content(3<<20)), s.reaches("http://a.test/bytes/3145728").Digest)
@@ -143,10 +147,35 @@ func TestUpstreamProxyCarriesEveryKindOfConnection(t *testing.T) {
 	}
 }
 
+func TestUpstreamProxyThatSpeaksTLS(t *testing.T) {
+	w := newWorld(t)
+	w.serveSquid(proxyPassword)
+	ca, err := creds.NewCA("company")
+	require.NoError(t, err)
+	leaf, err := ca.Leaf("proxy.test")
+	require.NoError(t, err)
+	w.serveTCP(3129, func(conn *net.TCPConn) {
+		var squid net.Conn
+		if w.OnInternet(func() (err error) { squid, err = net.Dial("tcp", "192.0.2.1:3128"); return err }) == nil {
+			secure := tls.Server(conn, &tls.Config{Certificates: []tls.Certificate{*leaf}})
+			go func() { io.Copy(squid, secure); squid.Close() }()
+			io.Copy(secure, squid)
+			secure.Close()
+		}
+	})
+	w.behindProxy("https://me:made-up-p%40ss@proxy.test:3129")
+	require.NoError(t, w.WriteHostFile("hosts", "192.0.2.1 proxy.test\n"))
+	const script = "curl -fsS https://a.test/bytes/3000000 | wc -c; curl -sS http://a.test/"
+	require.Contains(t, w.run("--allow a.test", script).stdout, "unknown authority")
+	require.Zero(t, w.Origin.Contacts())
+	w.write("ca.pem", w.read("ca.pem")+string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: ca.Certificate().Raw})))
+	require.Equal(t, "3000000\nhello from a.test\n", w.ok("--allow a.test", script))
+}
+
 func TestUpstreamProxyRefusesOurPassword(t *testing.T) {
 	w := newWorld(t)
 	w.serveSquid(proxyPassword)
-	w.behindProxy("me:made-up-wrong@", "")
+	w.behindProxy("http://me:made-up-wrong@192.0.2.1:3128")
 	r := w.run("--audit ../audit.jsonl --allow a.test", "! curl -s https://a.test/; curl -sS http://a.test/")
 	for _, text := range []string{r.stdout, r.stderr, w.read("audit.jsonl")} {
 		require.Contains(t, text, "does not take ours (407)")
@@ -177,7 +206,7 @@ func TestWhatTheHostKnowsStillCountsBehindAProxy(t *testing.T) {
 func TestUpstreamProxyWithAResolverThatNeverAnswers(t *testing.T) {
 	w := newWorld(t)
 	w.serveSquid("")
-	w.behindProxy("", "")
+	w.behindProxy("192.0.2.1:3128")
 	var silent net.PacketConn
 	require.NoError(t, w.OnHost(func() (err error) { silent, err = net.ListenPacket("udp", "127.0.0.1:53"); return err }))
 	defer silent.Close()

@@ -48,26 +48,18 @@ func (b *bounds) service(name Name, s Service) (inspect bool, v Verdict) {
 }
 
 // narrow returns what is left of an opening. Of opaque TCP, that may be HTTPS or HTTP on its port.
-func (b *bounds) narrow(name Name, o Opening) ([]Opening, Verdict) {
-	inspect, verdict := b.service(name, o.Service)
-	if o.Scheme != TCP || verdict.Allow && !inspect {
-		if o.Inspect = o.Inspect || inspect && o.Scheme != UDP; verdict.Allow {
-			return []Opening{o}, verdict
-		}
-		return nil, verdict
+func (b *bounds) narrow(name Name, o Opening) []Opening {
+	switch inspect, verdict := b.service(name, o.Service); {
+	case o.Scheme == TCP && (inspect || !verdict.Allow):
+		secure, plain := o, o
+		secure.Scheme, plain.Scheme = HTTPS, HTTP
+		return append(b.narrow(name, secure), b.narrow(name, plain)...)
+	case !verdict.Allow:
+		return nil
+	case inspect && o.Scheme != UDP:
+		o.Inspect = true
 	}
-	var left []Opening
-	for _, o.Scheme = range []Scheme{HTTPS, HTTP} {
-		some, _ := b.narrow(name, o)
-		left = append(left, some...)
-	}
-	switch {
-	case left != nil:
-		return left, inBounds
-	case verdict.Allow:
-		return nil, outOfBounds
-	}
-	return nil, verdict
+	return []Opening{o}
 }
 
 // connect decides whether any rule of the user's could let a client speak s to name.

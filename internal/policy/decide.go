@@ -27,8 +27,7 @@ func (p *Policy) Openings(name Name) ([]Opening, Verdict) {
 			}
 			for _, wanted := range p.open(name, s, allowing) {
 				wanted.Rule, wanted.exact = r.text, r.name == name
-				left, _ := p.bounds.narrow(name, wanted)
-				for _, o := range left {
+				for _, o := range p.bounds.narrow(name, wanted) {
 					if !slices.ContainsFunc(openings, func(have Opening) bool { return have.Service == o.Service }) {
 						openings = append(openings, o)
 					}

@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"sbxd/internal/audit"
 	"sbxd/internal/policy"
 	"sbxd/internal/upstream"
@@ -81,9 +83,20 @@ type Config struct {
 // These bound the memory that a workload can make us spend.
 const (
 	maxSessions = 1 << 14
-	maxOpening  = 1 << 10 // sessions in the middle of a hello; the others' bytes wait in the kernel
+	maxOpening  = 1 << 10 // sessions that wait for the rest of a hello
+	maxStreams  = 1 << 11 // HTTP/2 requests under way, of which one session may have hundreds
 	maxHeader   = 64 << 10
 )
+
+// sessionLimit leaves descriptors for all else that the process does, such as hearing of a new deny rule.
+func sessionLimit() int {
+	var files unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) != nil {
+		return maxSessions
+	}
+	const others, each = 8192, 4 // two sockets, and a pipe while one of them is slow
+	return int(min((files.Cur-min(others, files.Cur/2))/each, maxSessions))
+}
 
 // Relay serves one sandbox.
 type Relay struct {
@@ -91,7 +104,9 @@ type Relay struct {
 	listeners []*net.TCPListener
 	web       *web
 	pool      *pool
+	most      int // sessions
 	opening   chan struct{}
+	streams   atomic.Int32
 	questions questions
 	changes   atomic.Uint64 // counts the calls of Recheck
 	running   sync.WaitGroup
@@ -103,7 +118,7 @@ type Relay struct {
 
 // Serve relays the connections that reach the listeners until Close, which closes them.
 func Serve(config Config, listeners []*net.TCPListener) *Relay {
-	r := &Relay{Config: config, listeners: listeners, sessions: map[*session]bool{}, opening: make(chan struct{}, maxOpening)}
+	r := &Relay{Config: config, listeners: listeners, sessions: map[*session]bool{}, most: sessionLimit(), opening: make(chan struct{}, maxOpening)}
 	r.questions = questions{held: map[*audit.Record]bool{}, changed: make(chan struct{}), noticed: map[string]bool{}}
 	r.web, r.pool = newWeb(r), newPool(r)
 	for _, listener := range listeners {
@@ -143,7 +158,7 @@ func (r *Relay) accept(listener *net.TCPListener) {
 func (r *Relay) admit(s *session) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.closed || len(r.sessions) >= maxSessions {
+	if r.closed || len(r.sessions) >= r.most {
 		return false
 	}
 	r.sessions[s] = true
@@ -166,7 +181,7 @@ func (r *Relay) open() []*session {
 func (r *Relay) Conns() []audit.Record {
 	var conns []audit.Record
 	for _, s := range r.open() {
-		if route, _ := s.current(); route.Allow {
+		if route := s.current(); route.Allow {
 			record := s.record(audit.Open, route)
 			record.Time.Time, record.Traffic = s.started, s.traffic()
 			conns = append(conns, record)
@@ -179,7 +194,7 @@ func (r *Relay) Conns() []audit.Record {
 func (r *Relay) InUse() iter.Seq2[string, netip.Addr] {
 	return func(yield func(string, netip.Addr) bool) {
 		for _, s := range r.open() {
-			if route, _ := s.current(); !yield(route.Name, s.peer.Load().Addr()) {
+			if route := s.current(); !yield(route.Name, s.peer.Load().Addr()) {
 				return
 			}
 		}

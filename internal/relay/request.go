@@ -61,6 +61,14 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		x.refuse(rw, r)
 		return
 	}
+	if r.ProtoMajor > 1 {
+		defer w.relay.streams.Add(-1)
+		if w.relay.streams.Add(1) > maxStreams {
+			x.record.Error = "too many requests at once"
+			x.respond(rw, r, http.StatusServiceUnavailable, "", "sbxd: "+x.record.Error)
+			return
+		}
+	}
 	defer x.session.track(x)()
 	if w.relay.changes.Load() != changes {
 		x.recheck()
@@ -154,7 +162,7 @@ func (x *exchange) judge(ctx context.Context, r *http.Request, helloName string)
 	if x.route = decide(); x.relay.askable(x.route) && (named.Allow || !x.session.asked.Swap(true)) {
 		x.route = x.session.ask(ctx, x.newRecord(), decide)
 	}
-	if was, _ := x.session.current(); named.Allow || !was.Allow {
+	if was := x.session.current(); named.Allow || !was.Allow {
 		x.session.decide(named, x.request.Service.Scheme)
 	}
 }
@@ -208,7 +216,7 @@ func (x *exchange) rewrite(p *httputil.ProxyRequest) {
 	// Connections are pooled by this host. One that an address rule allowed must never serve a name.
 	out.URL.Host = net.JoinHostPort(x.route.Name, strconv.Itoa(int(x.request.Service.Port)))
 	if x.route.ByAddress {
-		out.URL.Host = x.session.client.Wanted.String()
+		out.URL.Host = x.route.Addrs[0].String()
 	}
 	if path := x.request.Path; out.URL.EscapedPath() != path && !strings.HasPrefix(path, "//") {
 		out.URL.Opaque = path

@@ -1,12 +1,9 @@
 package relay
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"maps"
 	"net"
 	"net/netip"
@@ -20,9 +17,6 @@ import (
 	"sbxd/internal/policy"
 	"sbxd/sni"
 )
-
-// openingTimeout bounds the wait for a hello or for a request's header.
-const openingTimeout = time.Minute
 
 // session is one connection from the sandbox.
 type session struct {
@@ -93,7 +87,7 @@ func (s *session) serve() {
 	case errors.Is(err, sni.ErrNotTLS) && router.Expects(to, policy.HTTP) && (server == nil || requestLine.Match(first)):
 		server.abandon()
 		s.relay.web.serve(s.replay(first), nil)
-	case server != nil && (opaque.ByAddress || errors.Is(err, sni.ErrNotTLS) || len(first) < 2):
+	case server != nil && (opaque.ByAddress || errors.Is(err, sni.ErrNotTLS) || len(first) < 2 && !unfinished(err)):
 		server.finish(first)
 	case server == nil && opaque.Name == "": // a bare address, which only a rule for it can open
 		if opaque = s.askOnce(decideOpaque); opaque.ByAddress {
@@ -120,39 +114,9 @@ func (s *session) spliceTo(route Route, first []byte) {
 	}
 }
 
-func helloReason(err error) policy.Reason {
-	for _, known := range []error{sni.ErrNotTLS, sni.ErrNoName, sni.ErrTwoNames, sni.ErrTooLarge} {
-		if errors.Is(err, known) {
-			return policy.Reason(known.Error())
-		}
-	}
-	return policy.Reason(sni.ErrMalformed.Error())
-}
-
-// readOpening returns all that it read, and the name if that was a TLS hello.
-func (s *session) readOpening(patient bool) (first []byte, name string, err error) {
-	if !patient {
-		_ = s.conn.SetReadDeadline(time.Now().Add(openingTimeout)) // if the connection is closed, the read says so
-	}
-	if n, err := awaitBytes(s.conn); n == 0 {
-		return nil, "", cmp.Or(err, io.EOF)
-	}
-	select {
-	case s.relay.opening <- struct{}{}:
-		defer func() { <-s.relay.opening }()
-	case <-s.ctx.Done():
-		return nil, "", s.ctx.Err()
-	}
-	var seen bytes.Buffer
-	_ = s.conn.SetReadDeadline(time.Now().Add(openingTimeout))
-	name, err = sni.Read(bufio.NewReader(io.TeeReader(s.conn, &seen)))
-	_ = s.conn.SetReadDeadline(time.Time{})
-	return seen.Bytes(), name, err
-}
-
 func (s *session) serveTLS(hello []byte, name string, server *splice) {
 	route := s.askOnce(func() Route { return s.relay.Router.Named(s.ctx, s.client.Wanted, name, policy.HTTPS) })
-	was, _ := s.current()
+	was := s.current()
 	s.decide(route, policy.HTTPS)
 	_, validName := policy.WireName(name)
 	switch {
@@ -180,10 +144,10 @@ func (s *session) decide(route Route, scheme policy.Scheme) {
 	}
 }
 
-func (s *session) current() (Route, policy.Scheme) {
+func (s *session) current() Route {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.route, s.scheme
+	return s.route
 }
 
 func (s *session) refuse(route Route) {

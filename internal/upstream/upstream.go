@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -50,7 +51,7 @@ func New(at *url.URL, noProxy []string) *Proxy {
 	if at == nil {
 		return nil
 	}
-	p := &Proxy{url: at, address: net.JoinHostPort(at.Hostname(), cmp.Or(at.Port(), map[string]string{"http": "80", "https": "443"}[at.Scheme]))}
+	p := &Proxy{url: at, address: hostPort(at)}
 	p.choose = (&httpproxy.Config{HTTPProxy: p.address, NoProxy: strings.Join(noProxy, ",")}).ProxyFunc()
 	p.transport = &http.Transport{
 		Proxy: http.ProxyURL(at), DialContext: (&net.Dialer{Timeout: patience}).DialContext, DisableCompression: true,
@@ -68,15 +69,20 @@ func New(at *url.URL, noProxy []string) *Proxy {
 	return p
 }
 
+func hostPort(u *url.URL) string {
+	return net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme]))
+}
+
 // String returns the proxy's host and port.
 func (p *Proxy) String() string { return p.address }
 
-// Serves reports whether the way to host, a name or an address, leads through the proxy. A port of 0 is any port.
+// Serves reports whether the way to host, a name or an address, leads through the proxy. With port 0, entries for one port do not count.
 func (p *Proxy) Serves(host string, port uint16) bool {
-	if p == nil {
-		return false
-	}
-	via, _ := p.choose(&url.URL{Scheme: "http", Host: net.JoinHostPort(host, fmt.Sprint(port))}) // it fails only under CGI
+	return p != nil && p.serves(net.JoinHostPort(host, strconv.Itoa(int(port))))
+}
+
+func (p *Proxy) serves(target string) bool {
+	via, _ := p.choose(&url.URL{Scheme: "http", Host: target}) // it fails only under CGI
 	return via != nil
 }
 
@@ -87,9 +93,8 @@ func (p *Proxy) Transport() http.RoundTripper {
 	}
 	t := p.transport.Clone()
 	t.Proxy = func(r *http.Request) (*url.URL, error) {
-		host := net.JoinHostPort(r.URL.Hostname(), cmp.Or(r.URL.Port(), map[string]string{"http": "80", "https": "443"}[r.URL.Scheme]))
-		if via, err := p.choose(&url.URL{Scheme: "http", Host: host}); via == nil {
-			return nil, err
+		if !p.serves(hostPort(r.URL)) {
+			return nil, nil
 		}
 		return p.url, nil
 	}
