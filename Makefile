@@ -55,9 +55,10 @@ test-agents: deps
 bench: build
 	$(SUDO) bench/run.sh
 
-test-kernels: build
+test-kernels: stage
 	scripts/deps.sh kernels
-	tests/kernels/run.sh build/sbxd $(CURDIR)/build/kernels 6.1 6.12
+	scripts/deps.sh qemu-$(ARCH)
+	tests/kernels/run.sh $(TREE)/usr/bin/sbxd $(CURDIR)/build/kernels $(ARCH) 6.1 6.12
 
 test-install: package
 	scripts/deps.sh packages

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian packages that a make target needs and that are missing. Elsewhere, it names them.
-# Usage: deps.sh test|kernels|guest|packages|cross-ARCH|generate
+# Usage: deps.sh test|kernels|qemu-ARCH|guest|packages|cross-ARCH|generate
 set -euo pipefail
 
 # Each is PACKAGE:FILE. Clients must be under /usr, because a sandbox sees no home directory.
@@ -12,9 +12,10 @@ declare -rA needs=(
 		buildah:/usr/bin/buildah runc:/usr/sbin/runc bpftool:/usr/sbin/bpftool tmux:/usr/bin/tmux
 		iptables:/usr/sbin/iptables-legacy procps:/sbin/sysctl
 		nftables:/usr/sbin/nft iproute2:/bin/ip ca-certificates:/etc/ssl/certs/ca-certificates.crt'
-	[kernels]='qemu-system-x86:/usr/bin/qemu-system-x86_64 busybox-static:/usr/share/doc/busybox-static
-		cpio:/bin/cpio kmod:/sbin/depmod xz-utils:/usr/bin/xz'
-	[guest]='debootstrap:/usr/sbin/debootstrap e2fsprogs:/sbin/mkfs.ext4'
+	[kernels]='cpio:/bin/cpio kmod:/sbin/depmod xz-utils:/usr/bin/xz'
+	[qemu-amd64]='qemu-system-x86:/usr/bin/qemu-system-x86_64'
+	[qemu-arm64]='qemu-system-arm:/usr/bin/qemu-system-aarch64'
+	[guest]='qemu-system-x86:/usr/bin/qemu-system-x86_64 debootstrap:/usr/sbin/debootstrap e2fsprogs:/sbin/mkfs.ext4'
 	[packages]='rpm:/usr/bin/rpm'
 	[cross-arm64]='gcc-aarch64-linux-gnu:/usr/bin/aarch64-linux-gnu-gcc libc6-dev-arm64-cross:/usr/aarch64-linux-gnu/lib/libc.a'
 	[cross-amd64]='gcc-x86-64-linux-gnu:/usr/bin/x86_64-linux-gnu-gcc libc6-dev-amd64-cross:/usr/x86_64-linux-gnu/lib/libc.a'

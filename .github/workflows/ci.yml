@@ -35,6 +35,6 @@ jobs:
       - run: make generate && git diff --exit-code
       - run: make test-kernels
       - run: make test-package
-      - run: make package ARCH=arm64
+      - run: make package test-kernels ARCH=arm64
       - uses: actions/upload-artifact@v4
         with: { name: packages, path: dist }

@@ -42,12 +42,14 @@ func writeManuals(share string) (err error) {
 // toMarkdown keeps the stars of a wildcard and the like from being taken for markup.
 func toMarkdown(cmd *cobra.Command) {
 	escape := strings.NewReplacer("*", `\*`, "_", `\_`, "<", `\<`, "[", `\[`).Replace
-	lines := strings.Split(cmd.Long, "\n")
+	lines, inBlock := strings.Split(cmd.Long, "\n"), false
 	for i, line := range lines {
-		if !strings.HasPrefix(line, "  ") {
-			lines[i] = escape(line)
-		} else if lines[i] = "  " + line; i > 0 && !strings.HasPrefix(lines[i-1], "  ") && !strings.HasPrefix(lines[i-1], "\n") { // a table
-			lines[i] = "\n" + lines[i]
+		indented := strings.HasPrefix(line, "  ") || strings.HasPrefix(line, "\t")
+		if lines[i] = escape(line); indented { // a table or a command, which is kept as it is
+			lines[i] = "    " + line
+		}
+		if indented != inBlock {
+			lines[i], inBlock = "\n"+lines[i], indented
 		}
 	}
 	cmd.Long = strings.Join(lines, "\n")

@@ -77,11 +77,11 @@ func (e *exam) note(check string, status Status, detail, remedy string) {
 
 // failed notes an error of ours, which ends in its remedy if it has one.
 func (e *exam) failed(check string, err error, otherwise string) {
-	detail, remedy, ok := strings.Cut(strings.ReplaceAll(err.Error(), "\n", " "), "; ")
-	if !ok {
-		remedy = otherwise
+	text := strings.ReplaceAll(err.Error(), "\n", " ")
+	if i := strings.LastIndex(text, "; "); i >= 0 {
+		text, otherwise = text[:i], text[i+2:]
 	}
-	e.note(check, Fail, detail, remedy)
+	e.note(check, Fail, text, otherwise)
 }
 
 // read returns the text of a file, which is empty if it cannot be read.

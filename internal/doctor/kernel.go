@@ -56,28 +56,28 @@ func (e *exam) features() {
 
 // tryFirewall builds what a sandbox's firewall needs, in a network namespace that is thrown away.
 func tryFirewall() error {
-	datapath, err := bpf.Load()
-	if err != nil {
-		return err
-	}
-	defer datapath.Close()
-	veth := netlink.NewVeth(netlink.LinkAttrs{Name: "trial", TxQLen: -1})
-	veth.PeerName = "peer"
-	if err := netlink.LinkAdd(veth); err != nil {
-		return fmt.Errorf("this kernel lacks veth links (module veth, CONFIG_VETH); install or load it: %w", err)
-	}
-	if err := datapath.AttachGate(&netlink.Handle{}, veth.Index); err != nil {
-		return err
-	}
 	conn, err := nft.Dial()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
+	veth := netlink.NewVeth(netlink.LinkAttrs{Name: "trial", TxQLen: -1})
+	veth.PeerName = "peer"
+	if err := netlink.LinkAdd(veth); err != nil {
+		return fmt.Errorf("this kernel lacks veth links (module veth, CONFIG_VETH); install or load it: %w", err)
+	}
 	if err := conn.InstallShared(nft.Shared{LinkPrefix: veth.Name}); err != nil {
 		return err
 	}
-	return conn.NewLock("trial", veth.Name, []netip.Addr{netip.MustParseAddr("192.0.2.1")}).Install(nil)
+	if err := conn.NewLock("trial", veth.Name, []netip.Addr{netip.MustParseAddr("192.0.2.1")}).Install(nil); err != nil {
+		return err
+	}
+	datapath, err := bpf.Load()
+	if err != nil {
+		return err
+	}
+	defer datapath.Close()
+	return datapath.AttachGate(&netlink.Handle{}, veth.Index)
 }
 
 func (e *exam) tryIsolation() error {

@@ -41,23 +41,30 @@ expect() {
 	fi
 }
 
+# lacks MODULE: a run and the doctor both name it.
+lacks() {
+	expect 125 "lacks.*$1" true
+	sbxd doctor | grep -q "^FAIL .*lacks.*$1" || { echo "FAIL  sbxd doctor does not name $1" && failed=yes; }
+}
+
 load overlay crc32c_generic
-expect 125 'lacks.*nf_tables' true
+lacks nf_tables
 load nf_tables
-expect 125 'lacks.*veth' true
+lacks veth
 load veth
-expect 125 'lacks.*nft_masq' true
+lacks nft_masq
 load nft_ct nft_chain_nat nft_masq
-expect 125 'lacks.*sch_ingress' true
+lacks sch_ingress
 load sch_ingress
-expect 125 'lacks.*cls_bpf' true
+lacks cls_bpf
 load cls_bpf
 until rmmod overlay 2>/dev/null; do sleep 1; done
-expect 125 'lacks.*overlay' true
+lacks overlay
 load overlay
 
 expect 0 '^67108864 50000 100000 11$' --memory 64m --cpus 0.5 --pids 10 sh -c 'cd /sys/fs/cgroup; echo $(cat memory.max cpu.max pids.max)'
 expect 137 'memory' --memory 16m tail /dev/zero
+sbxd doctor >/tmp/doctor || { cat /tmp/doctor && failed=yes; }
 NO_COLOR=1 sbxd verify || failed=yes
 
 [ -n "$failed" ] || echo 'all is well'

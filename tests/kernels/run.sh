@@ -1,11 +1,15 @@
 #!/bin/bash
 # Boots Debian's kernels in QEMU, with no network device, and runs guest.sh in each.
-# Usage: run.sh SBXD WORKDIR SERIES...
+# Usage: run.sh SBXD WORKDIR ARCH SERIES...
 set -euo pipefail
 
-readonly sbxd=$1 work=$2 here=${0%/*}
+readonly sbxd=$1 work=$2 arch=$3 here=${0%/*}
 readonly -a modules=(overlay veth sch_ingress cls_bpf nf_tables nft_ct nft_chain_nat nft_masq crc32c_generic)
-shift 2
+shift 3
+case $arch in
+amd64) readonly -a qemu=(qemu-system-x86_64 -cpu max -append 'console=ttyS0 quiet panic=-1') ;;
+arm64) readonly -a qemu=(qemu-system-aarch64 -machine virt -cpu cortex-a72 -append 'console=ttyAMA0 quiet panic=-1') ;;
+esac
 
 # Writes an initramfs for the kernel in a directory. /modules/NAME lists the files that make up a module, in order.
 initramfs() {
@@ -14,7 +18,7 @@ initramfs() {
 	rm -rf "$root"
 	mkdir -p "$root"/{usr/bin,modules}
 	ln -s usr/bin "$root/bin"
-	install "$(command -v busybox)" "$sbxd" "$root/usr/bin"
+	install "$("$here/unpack.sh" "$work" "$arch" busybox)/bin/busybox" "$sbxd" "$root/usr/bin"
 	install "$here/guest.sh" "$root/init"
 	for module in "${modules[@]}"; do
 		modprobe -d "$kernel" -S "$(ls "$kernel/lib/modules")" --show-depends "$module" | awk '$1 == "insmod" { print $2 }' |
@@ -27,11 +31,11 @@ initramfs() {
 }
 
 for series in "$@"; do
-	kernel=$("$here/unpack.sh" "$work" "$series")
+	kernel=$("$here/unpack.sh" "$work" "$arch" "$series")
 	initramfs "$kernel"
 	# One CPU: with several, the emulator can run code that the kernel has just patched out, and the guest crashes.
-	timeout 20m qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m 2048 -nic none -nographic -no-reboot \
-		-kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initramfs" -append 'console=ttyS0 quiet panic=-1' </dev/null |
+	timeout 20m "${qemu[@]}" -accel tcg -smp 1 -m 2048 -nic none -nographic -no-reboot \
+		-kernel "$kernel"/boot/vmlinuz-* -initrd "$work/initramfs" </dev/null |
 		tr -d '\r' | tee "$work/$series.log" | sed -n 's/.*\(== Linux\)/\1/; /^== Linux/,$p'
 	if ! grep -qx 'all is well' "$work/$series.log"; then
 		echo "kernel $series failed; see $work/$series.log" >&2

@@ -5,7 +5,7 @@ set -euo pipefail
 
 readonly deb=$1 work=$2/guest here=${0%/*}
 readonly root=$work/debian
-kernel=$("$here/../kernels/unpack.sh" "$2/kernels" 6.1)
+kernel=$("$here/../kernels/unpack.sh" "$2/kernels" amd64 6.1)
 
 if [[ ! -e $root.ready ]]; then
 	rm -rf "$root"
