@@ -63,6 +63,7 @@ lacks overlay
 load overlay
 
 expect 0 '^67108864 50000 100000 11$' --memory 64m --cpus 0.5 --pids 10 sh -c 'cd /sys/fs/cgroup; echo $(cat memory.max cpu.max pids.max)'
+expect 0 '^directory$' stat -c %F /usr
 expect 137 'memory' --memory 16m tail /dev/zero
 sbxd doctor >/tmp/doctor || { cat /tmp/doctor && failed=yes; }
 NO_COLOR=1 sbxd verify || failed=yes
