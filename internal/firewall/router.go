@@ -23,7 +23,8 @@ func (f *Firewall) decide(addr netip.Addr, s policy.Service, name string) relay.
 		return ok
 	}
 	l := f.grants.find(policy.Name(name), addr)
-	if name == "" {
+	// Thousands of names may share an address, so they are not gone through where none can serve.
+	if u := f.grants.usage[endpointOf(addr, s)]; name == "" && u.all > 0 && (s.Scheme != policy.TCP || u.opaque > 0) {
 		l = f.grants.findAt(addr, serves)
 	}
 	route := relay.Route{Name: name, Addrs: []netip.AddrPort{netip.AddrPortFrom(addr, s.Port)}}

@@ -1,7 +1,8 @@
 // Package relay is the lane for connections that need userspace.
 //
 // The cgroup hooks steer them to a listener inside the sandbox. The relay reads how each one opens, asks its Router,
-// and then splices it to the server, serves it as HTTP, or resets it. Servers are dialled from the host.
+// and then splices it to the server, serves it as HTTP, or resets it. Servers are dialled from the host, or through its
+// upstream proxy (servers.go). A refusal may first wait for the user (ask.go).
 package relay
 
 import (
