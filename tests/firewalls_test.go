@@ -182,14 +182,14 @@ func TestUFW(t *testing.T) {
 }
 
 // startFirewalld starts it on a system bus of the lab's own.
-func (w firewalledWorld) startFirewalld() {
+func (w firewalledWorld) startFirewalld(backend string) {
 	require.FileExists(w.t, w.tree+"/usr/sbin/firewalld", "run `make deps`")
 	bus := w.write("bus.conf", `<busconfig><listen>unix:path=/run/dbus/system_bus_socket</listen><auth>EXTERNAL</auth>
 		<policy context="default"><allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>`)
-	w.host("mkdir /run/dbus; rm -rf /etc/firewalld; cp -R " + w.tree + "/etc/firewalld /etc")
+	w.host("mkdir /run/dbus; rm -rf /etc/firewalld; cp -R " + w.tree + "/etc/firewalld /etc; sed -i 's/^FirewallBackend=.*/FirewallBackend=" + backend + "/' /etc/firewalld/firewalld.conf")
 	for _, step := range [][2]string{
 		{"dbus-daemon --nofork --config-file " + bus, "test -S /run/dbus/system_bus_socket"},
-		{"firewalld --nofork --nopid", "nft list chain inet firewalld filter_FWD_public"},
+		{"firewalld --nofork --nopid", "nft list ruleset | grep -q FWD_public"},
 	} {
 		daemon := w.Command("sh", "-c", "exec "+w.unpacked+step[0])
 		require.NoError(w.t, daemon.Start())
@@ -203,7 +203,7 @@ func TestFirewalld(t *testing.T) {
 	const accepted = `iifname "sbxd\*".* filter_FWD_trusted`
 	firewallCmd := func(args string) string { return strings.TrimSpace(w.host(w.unpacked + "firewall-cmd " + args)) }
 	s := w.start("--allow *.test.test")
-	w.startFirewalld()
+	w.startFirewalld("nftables")
 	w.awaitRule(accepted)
 	s.reaches("https://later.test.test/")
 	firewallCmd("--reload")
@@ -227,10 +227,21 @@ func TestFirewalld(t *testing.T) {
 	require.Equal(t, "trusted", firewallCmd("--get-zone-of-interface sbxd+"))
 }
 
+func TestFirewalldOnIptables(t *testing.T) {
+	w := newFirewalledWorld(t, "nft")
+	w.startFirewalld("iptables")
+	s := w.start("--allow a.test")
+	s.reaches("https://a.test/")
+	w.staysClosed(s)
+	w.finishIn(s, map[string]string{"a.test": "kernel"})
+	require.NotContains(t, w.rules(), "sbxd")
+}
+
 func TestFirewallsThatWeMayNotChange(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct{ settings, script, says string }{
 		"unknown":   {"{}", `nft 'table inet vpn { chain only { type filter hook forward priority 0; policy drop; }; }'`, "inet vpn"},
+		"no D-Bus":  {"{}", `nft 'table inet firewalld { chain left { type filter hook forward priority 0; reject; }; }'`, "cannot change"},
 		"legacy":    {"{}", "iptables-legacy -w -A FORWARD -j REJECT", "iptables-legacy"},
 		"forbidden": {`{"changeFirewalls": false}`, startDocker, "Docker"},
 		"sysctl":    {"{}", "cd /proc/sys/net/ipv4; echo 1 >ip_forward; echo 0 >conf/uplink/forwarding", "uplink.forwarding"},

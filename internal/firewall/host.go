@@ -76,7 +76,7 @@ func tendHost(conn *nft.Conn, config Config) (blockedBy string, err error) {
 	}
 	next := round{Generation: generation, Least: shortRound, Most: longRound}
 	others := otherFirewalls{config.RunDir, config.Admin}
-	found := others.check()
+	began, found := time.Now(), others.check()
 	if found.Liftable() && config.Admin.ChangeFirewalls {
 		if last.Least = slowRound; known {
 			last.share(config) // firewalld can take seconds, and the others need not queue behind us
@@ -86,7 +86,7 @@ func tendHost(conn *nft.Conn, config Config) (blockedBy string, err error) {
 		unlock()
 	}
 	if found.err != nil {
-		next.Least = longRound
+		next.Least = max(longRound, 10*time.Since(began)) // lookups wait while we do, and a firewall may hang
 	} else if found.Legacy {
 		next.Most = shortRound
 	}

@@ -93,7 +93,7 @@ func (o obstacles) blockedBy() string {
 	case all == "":
 		return fmt.Sprintf("a firewall that sbxd cannot read (%v)", o.err)
 	}
-	return fmt.Sprintf("%s, which sbxd could not change (%v)", all, o.err)
+	return fmt.Sprintf("%s, which sbxd cannot change (%v)", all, o.err)
 }
 
 // Forecast says how the host would treat a sandbox's packets.
@@ -120,8 +120,14 @@ func Foresee(admin config.Config, asRoot bool) (f Forecast, err error) {
 	if !asRoot {
 		return f, err
 	}
-	found := otherFirewalls{admin: admin}.check()
-	if f.Forbidden = found.Liftable() && !admin.ChangeFirewalls; found.Liftable() && admin.ChangeFirewalls {
+	others := otherFirewalls{admin: admin}
+	found := others.check()
+	f.Forbidden = found.Liftable() && !admin.ChangeFirewalls
+	lifts := found.Liftable() && admin.ChangeFirewalls
+	if lifts {
+		found.err = others.host().Rehearse(found.Survey)
+	}
+	if lifts && found.err == nil {
 		for _, block := range found.Blocks {
 			if !slices.Contains(f.Opened, block.Owner) {
 				f.Opened = append(f.Opened, block.Owner)

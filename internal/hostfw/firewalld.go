@@ -40,12 +40,17 @@ func (h Host) withFirewalld(use func(zone string, call zoneCall) error) error {
 	return use(zone, call)
 }
 
+func (h Host) checkZone(zone string) error {
+	if zone != "" && zone != firewalldZone {
+		return fmt.Errorf("the administrator has put %s+ in the zone %s", h.LinkPrefix, zone)
+	}
+	return nil
+}
+
 func (h Host) joinFirewalld() error {
 	return h.withFirewalld(func(zone string, call zoneCall) error {
-		if zone == firewalldZone {
-			return nil
-		} else if zone != "" {
-			return fmt.Errorf("the administrator has put %s+ in the zone %s", h.LinkPrefix, zone)
+		if zone != "" {
+			return h.checkZone(zone)
 		}
 		if err := os.WriteFile(h.firewalldNote(), nil, 0o600); err != nil {
 			return err

@@ -6,6 +6,7 @@
 package hostfw
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -138,11 +139,26 @@ func (h Host) Admit(paths func() ([]Path, error)) (Survey, error) {
 			} else {
 				err = b.table.insertAccept(b.place, b.packet)
 			}
-			if err != nil && round > 0 { // once, it may have met a reload
+			if err != nil && (round > 0 || errors.Is(err, context.DeadlineExceeded)) { // once, it may have met a reload
 				return s, fmt.Errorf("add an accept to %s: %w", b.Owner, err)
 			}
 		}
 	}
+}
+
+// Rehearse returns what would keep Admit from lifting the blocks, as far as can be told without a change.
+func (h Host) Rehearse(s Survey) (err error) {
+	for _, b := range s.Blocks {
+		if b.Owner == Firewalld {
+			err = h.withFirewalld(func(zone string, _ zoneCall) error { return h.checkZone(zone) })
+		} else if legacy, ok := b.table.(*legacyTable); ok {
+			_, err = legacy.find()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Liftable reports whether there are blocks, and Admit knows a place for each. If it does not, an accept gains nothing.

@@ -2,6 +2,7 @@ package hostfw
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -227,20 +228,27 @@ func (t *legacyTable) removeAccepts(chain, linkPrefix string) (err error) {
 // patience is how long another firewall's program or service may take.
 const patience = 20 * time.Second
 
-func (t *legacyTable) run(args []string) error {
+// find does not use the PATH, which may be a user's.
+func (f legacyFamily) find() (path string, err error) {
+	for _, dir := range []string{"/usr/sbin/", "/sbin/", "/usr/local/sbin/", "/run/current-system/sw/bin/"} {
+		if unix.Access(dir+f.program, unix.X_OK) == nil {
+			return dir + f.program, nil
+		}
+	}
+	return "", fmt.Errorf("%s is not installed", f.program)
+}
+
+func (f legacyFamily) run(args []string) error {
+	path, err := f.find()
+	if err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	// We are root, and the PATH may be a user's.
-	for _, dir := range []string{"/usr/sbin/", "/sbin/", "/usr/local/sbin/", "/run/current-system/sw/bin/"} {
-		if unix.Access(dir+t.program, unix.X_OK) != nil {
-			continue
-		}
-		cmd := exec.CommandContext(ctx, dir+t.program, append([]string{"--wait"}, args...)...)
-		cmd.Env = []string{}
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("%s: %w: %s", t.program, err, bytes.TrimSpace(out))
-		}
-		return nil
+	cmd := exec.CommandContext(ctx, path, append([]string{"--wait"}, args...)...)
+	cmd.Env = []string{}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", f.program, cmp.Or(ctx.Err(), err), bytes.TrimSpace(out))
 	}
-	return fmt.Errorf("%s is not installed", t.program)
+	return nil
 }
