@@ -63,7 +63,8 @@ func (s *Spec) config(root *Root) (*configs.Config, error) {
 	if s.User.UID == 0 {
 		capabilities.Effective, capabilities.Permitted = capabilities.Bounding, capabilities.Bounding
 	}
-	return specconv.CreateLibcontainerConfig(&specconv.CreateOpts{CgroupName: string(s.Cgroup), Spec: &specs.Spec{
+	// Keyrings would count against one quota of 200 for all sandboxes. The container has the calling process's, and no system call for it.
+	return specconv.CreateLibcontainerConfig(&specconv.CreateOpts{CgroupName: string(s.Cgroup), NoNewKeyring: true, Spec: &specs.Spec{
 		Hostname: s.Hostname,
 		Root:     &specs.Root{Path: root.dir},
 		Mounts:   slices.Concat(systemMounts, root.shares),

@@ -19,6 +19,7 @@ import (
 	"sbxd/internal/disk"
 	"sbxd/internal/firewall"
 	"sbxd/internal/supervisor"
+	"sbxd/internal/thread"
 )
 
 // run gives the connection to a new supervisor.
@@ -79,7 +80,13 @@ func startSupervisor(conn *api.Conn, dir string, job supervisor.Job) (*exec.Cmd,
 	cmd := exec.Command("/proc/self/exe", supervisor.Command, job.Run.Name)
 	cmd.Args[0], cmd.Dir, cmd.Stdin, cmd.Stderr, cmd.ExtraFiles = "sbxd", "/", bytes.NewReader(input), os.Stderr, []*os.File{client, lock}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS, UseCgroupFD: true, CgroupFD: int(cgroup.Fd())}
-	return cmd, cmd.Start()
+	return cmd, thread.Disposable(func() error {
+		// It and its children must not have the kernel keys of whoever started the service.
+		if _, err := unix.KeyctlInt(unix.KEYCTL_JOIN_SESSION_KEYRING, 0, 0, 0, 0); err != nil && !errors.Is(err, unix.ENOSYS) && !errors.Is(err, unix.EPERM) {
+			return os.NewSyscallError("make a keyring", err)
+		}
+		return cmd.Start()
+	})
 }
 
 // recover takes on what an earlier service left: it cleans up after each supervisor, now or when that ends.
