@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/opencontainers/cgroups"
 	"github.com/opencontainers/cgroups/manager"
@@ -18,6 +19,7 @@ import (
 // Container is a sandbox's processes.
 type Container struct {
 	spec      Spec
+	filter    func() ([]byte, error)
 	container *libcontainer.Container
 	cgroups   cgroups.Manager
 	init      *os.Process
@@ -35,7 +37,8 @@ func Create(spec Spec, root *Root) (_ *Container, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("describe the container: %w", err)
 	}
-	c := &Container{spec: spec}
+	c := &Container{spec: spec, filter: sync.OnceValues(func() ([]byte, error) { return seccompFilter(spec.capabilities(), spec.NoSetID) })}
+	go c.filter() //nolint:errcheck // Start gets the result.
 	if c.container, err = libcontainer.Create(filepath.Join(stage, "state"), string(spec.Cgroup), config); err != nil {
 		return nil, fmt.Errorf("create the container: %w", err)
 	}

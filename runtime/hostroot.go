@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -49,17 +50,16 @@ const systemIDs = 1000
 // AddHostSystem makes the host's installed system the root. It keeps its copy of /etc in cacheDir, for the
 // next sandbox. The hidden paths are left out.
 func (r *Root) AddHostSystem(cacheDir string, hidden []string) error {
+	var ids *os.File
+	var mapping errgroup.Group
+	mapping.Go(func() (err error) { ids, err = newIDMap(Owner{}, Owner{}, systemIDs); return err })
 	plan, shown := planHostRoot(hidden)
 	base, lock, err := plan.materialize(cacheDir)
-	if err != nil {
-		return err
-	}
-	r.held = append(r.held, lock)
-	ids, err := newIDMap(Owner{}, Owner{}, systemIDs)
-	if err != nil {
-		return err
-	}
+	err = errors.Join(err, mapping.Wait())
 	defer ids.Close()
+	if r.held = append(r.held, lock); err != nil {
+		return err
+	}
 	if err := r.Layer("/", Tree{filepath.Join(base, layerName("/"))}); err != nil {
 		return err
 	}

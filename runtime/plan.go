@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"crypto/sha256"
+	"encoding/binary"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -40,8 +41,10 @@ func (p *plan) digest() string {
 	h := sha256.New()
 	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id") // the tree is never synced, so a crash may have damaged it
 	h.Write(boot)
+	var line []byte
 	for _, e := range p.entries {
-		fmt.Fprintf(h, "%s\x00%d %d %d\n", e.path, e.mode, e.changed.Sec, e.changed.Nsec)
+		line = binary.AppendVarint(binary.AppendUvarint(append(append(line[:0], e.path...), 0), uint64(e.mode)), e.changed.Nano())
+		h.Write(line)
 	}
 	return hex.EncodeToString(h.Sum(nil)[:12])
 }

@@ -68,7 +68,7 @@ func socketPair() (ours *net.UnixConn, theirs *os.File, err error) {
 // Start runs the container's first command, with which it ends. It closes our copies of the command's ends of the streams.
 func (c *Container) Start(command Command, streams *Streams) (*Process, error) {
 	defer streams.closeInside()
-	filter, err := seccompFilter(c.spec.capabilities(), c.spec.NoSetID)
+	filter, err := c.filter()
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -24,15 +25,17 @@ const stage = "/sys/fs/bpf"
 var ErrNoIDMap = errors.New("its filesystem does not support idmapped mounts")
 
 // Root is a sandbox's filesystem while it is assembled. It lives in the calling process's mount namespace,
-// which must be that process's alone, and ends with it.
+// which must be that process's alone, and ends with it. Trees can be made and shared while its layers are added.
 type Root struct {
 	scratch string   // on disk, for what the sandbox writes
 	dir     string   // the sandbox's "/"
 	saved   []string // what earlier roots left, the latest first
-	names   int
-	shares  []specs.Mount
-	masked  []string
-	held    []*os.File
+
+	mu     sync.Mutex
+	names  int
+	shares []specs.Mount
+	masked []string
+	held   []*os.File
 }
 
 // Tree is a directory that has been mounted on the stage.
@@ -57,6 +60,8 @@ func NewRoot(scratch string, saved []string) (*Root, error) {
 }
 
 func (r *Root) newName() string {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.names++
 	return strconv.Itoa(r.names)
 }
@@ -211,6 +216,8 @@ func (r *Root) Share(t Tree, path string, writable bool) error {
 			return fmt.Errorf("make %s read-only: %w", path, err)
 		}
 	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.shares = append(r.shares, specs.Mount{Source: t.path, Destination: path, Type: "bind", Options: []string{"bind"}})
 	// One that lies within another must be mounted after it.
 	slices.SortStableFunc(r.shares, func(a, b specs.Mount) int {
@@ -220,7 +227,11 @@ func (r *Root) Share(t Tree, path string, writable bool) error {
 }
 
 // Mask covers path in the sandbox, if it exists, with something empty.
-func (r *Root) Mask(path string) { r.masked = append(r.masked, path) }
+func (r *Root) Mask(path string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.masked = append(r.masked, path)
+}
 
 // resolve follows symlinks as the sandbox would. Nothing else can change the root while it is assembled.
 func (r *Root) resolve(path string) (string, error) { return securejoin.SecureJoin(r.dir, path) }
@@ -299,7 +310,7 @@ func mkdirAll(dir string, owner Owner) error {
 	if err := mkdirAll(filepath.Dir(dir), owner); err != nil {
 		return err
 	}
-	if err := os.Mkdir(dir, 0o755); err != nil {
+	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
 	return os.Chown(dir, owner.UID, owner.GID)

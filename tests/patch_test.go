@@ -258,3 +258,21 @@ func TestALargeIgnoredTreeIsNotCopied(t *testing.T) {
 	require.Equal(t, "2000\n", w.ok("--keep", "find ignored -type f | wc -l"))
 	require.Empty(t, w.host("find "+w.Paths.Workspaces()+" -path '*/ignored/*'"))
 }
+
+func TestAReusedBaselineShowsTheProjectAsItIsNow(t *testing.T) {
+	w := newWorld(t)
+	script := w.write("operations.py", operations)
+	w.repository("echo ignored >.gitignore; echo 0 >fixed")
+	w.host("mkdir sub")
+	var inodes []string
+	for round := range 12 {
+		// One edit keeps the size and the time, and an ignored file comes and goes.
+		w.host(fmt.Sprintf(`touch -r fixed ../time; echo %d >fixed; touch -r ../time fixed; cd sub; find -name ignored -delete
+			python3 %s %d 12; test %[1]d = 1 || touch ignored`, round%3, script, round))
+		require.Equal(t, w.host(tree+"; find sub -name ignored"), w.ok("", tree+"; find sub -name ignored"), "round %d", round)
+		inodes = append(inodes, w.host("stat -c '%i %z' "+w.Paths.Cache(0)+"/projects/*/base/.gitignore"))
+	}
+	require.Equal(t, inodes[3], inodes[11], "a file that has not changed is not copied again")
+	require.Equal(t, "hidden\n", w.ok("--hide fixed", "test -e fixed || echo hidden"))
+	w.patched("", "echo more >>fixed")
+}

@@ -58,13 +58,13 @@ func (c Credential) Hosts() (hosts []string) {
 }
 
 var (
-	secretName = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
-	keyPrefix  = regexp.MustCompile(`^[\w.-]{0,64}$`)
+	secretName = regexp.MustCompile(`^\w[\w.-]*$`)
+	keyPrefix  = regexp.MustCompile(`^[\w.-]*$`)
 )
 
 // CheckSecretName refuses what cannot name a credential or a secret. It does not repeat it, for it may be a key.
 func CheckSecretName(name string) error {
-	if !secretName.MatchString(name) {
+	if len(name) > 128 || !secretName.MatchString(name) {
 		return errors.New("a secret's name has up to 128 letters, digits, _, - and ., as in GH_TOKEN; its value is never part of a command")
 	}
 	return nil
@@ -75,7 +75,7 @@ func (c Credential) Check() error {
 	if len(c.Inject) == 0 {
 		return errors.New(`a credential needs "inject", to say where its key goes`)
 	}
-	if !keyPrefix.MatchString(c.Prefix) {
+	if len(c.Prefix) > 64 || !keyPrefix.MatchString(c.Prefix) {
 		return errors.New(`"prefix" has up to 64 letters, digits, dots, dashes and underscores`)
 	}
 	for _, name := range c.Env {

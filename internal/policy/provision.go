@@ -146,12 +146,12 @@ func (f *File) addFiles(files fs.FS, source, target string, room *int64) error {
 	})
 }
 
-var volumeName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]{0,47}$`)
+var volumeName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*$`)
 
 func (f *File) decodeVolumes(origin Origin) jsonc.Decoder {
 	return func(v jsonc.Value) error {
 		return v.Map(func(name string, v jsonc.Value) error {
-			if !volumeName.MatchString(name) {
+			if len(name) > 48 || !volumeName.MatchString(name) {
 				return errors.New("a volume's name has up to 48 letters, digits, -, _ and ., and starts with a letter or digit")
 			}
 			if origin.Scope != "" {

@@ -14,6 +14,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/audit"
 	"sbxd/internal/firewall"
+	"sbxd/internal/gitfiles"
 	"sbxd/internal/keys"
 	"sbxd/internal/policy"
 	"sbxd/internal/thread"
@@ -34,6 +35,7 @@ type box struct {
 	main    bool // it is the sandbox itself, and gets the project, the mounts and the volumes
 
 	shell, searchPath string
+	gitUser           gitfiles.User
 
 	info      info
 	network   *os.File
@@ -81,35 +83,36 @@ func (b *box) record(r audit.Record) {
 	}
 }
 
+// create assembles the root and the container. Files can still be written to the root while the container starts.
 func (b *box) create() error {
+	s, steps := b.s, &b.workloadSteps
+	return inOrder(steps,
+		step{"stage", func() (err error) { b.root, err = runtime.NewRoot(b.scratch, s.saved); return err }, func() error { return b.root.Close() }},
+		step{"layers", together(
+			inOrder(steps, step{"system", b.addSystem, nil}, step{"files", b.writeFiles, nil}),
+			inOrder(steps, step{"project", b.addProject, nil})), nil},
+		step{"info", func() error { return b.info.mount(b.root) }, b.info.close},
+		step{"shares", b.addShares, nil},
+		step{"inside", together(
+			inOrder(steps, step{"container", b.createContainer, func() error { return b.container.Destroy() }}),
+			inOrder(steps, step{"trust", b.addTrust, nil}, step{"readme", func() error { return b.writeReadme(b.rules) }, nil})), nil},
+	)()
+}
+
+func (b *box) addTrust() error {
+	return trust.Install(b.root, b.s.ca.Certificate(), b.user.home, b.user.Owner)
+}
+
+func (b *box) createContainer() (err error) {
 	s := b.s
-	for _, step := range []struct {
-		name        string
-		do, release func() error
-	}{
-		{"stage", func() (err error) { b.root, err = runtime.NewRoot(b.scratch, s.saved); return err }, func() error { return b.root.Close() }},
-		{"system", b.addSystem, nil},
-		{"files", b.writeFiles, nil},
-		{"trust", func() error { return trust.Install(b.root, s.ca.Certificate(), b.user.home, b.user.Owner) }, nil},
-		{"info", func() error { return b.info.mount(b.root) }, b.info.close},
-		{"readme", func() error { return b.writeReadme(b.rules) }, nil},
-		{"shares", b.addShares, nil},
-		{"container", func() (err error) {
-			for _, file := range s.keys.Files {
-				b.root.Mask(file)
-			}
-			b.container, err = runtime.Create(runtime.Spec{
-				Hostname: s.Run.Name, Cgroup: Cgroup(s.ID), Network: b.network, User: b.user.Owner, NoSetID: b.writesToHost(),
-				Limits: runtime.Limits{Memory: s.Run.Memory, CPUs: s.Run.CPUs, PIDs: s.Run.PIDs},
-			}, b.root)
-			return err
-		}, func() error { return b.container.Destroy() }},
-	} {
-		if err := b.workloadSteps.Do(step.name, step.do, step.release); err != nil {
-			return err
-		}
+	for _, file := range s.keys.Files {
+		b.root.Mask(file)
 	}
-	return nil
+	b.container, err = runtime.Create(runtime.Spec{
+		Hostname: s.Run.Name, Cgroup: Cgroup(s.ID), Network: b.network, User: b.user.Owner, NoSetID: b.writesToHost(),
+		Limits: runtime.Limits{Memory: s.Run.Memory, CPUs: s.Run.CPUs, PIDs: s.Run.PIDs},
+	}, b.root)
+	return err
 }
 
 // start runs the box's first command, unless the sandbox is stopping.

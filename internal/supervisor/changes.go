@@ -52,7 +52,11 @@ func (s *sandbox) deliver(status int) error {
 	}
 	taken, err := s.offerChanges()
 	if taken && !w.Keep {
-		return s.discardWorkspace()
+		if err := s.discardWorkspace(); err != nil {
+			return err
+		}
+		_ = w.Recycle() // without it, the next start is only slower
+		return nil
 	}
 	if !taken {
 		s.client.notice(fmt.Sprintf("the workspace is kept; see `sbxd diff %[1]s`, `sbxd apply %[1]s` and `sbxd rm %[1]s`", w.Name))

@@ -34,7 +34,7 @@ func (b *box) addShares() error {
 				return err
 			}
 		}
-		if err := b.addHostFiles(volumes); err != nil {
+		if err := b.addMounts(); err != nil {
 			return err
 		}
 	}
@@ -59,36 +59,49 @@ func (b *box) addVolume(v policy.Volume, volumes map[string]runtime.Tree) error 
 	return errors.Join(b.makeParents(target), b.root.Share(volumes[target], target, true))
 }
 
-// addHostFiles shares the project and the mounts.
-func (b *box) addHostFiles(volumes map[string]runtime.Tree) error {
+func (b *box) host() workspace.Host {
 	s := b.s
-	host := workspace.Host{
-		Root: b.root, Caller: s.Caller, User: b.user.Owner, Scratch: s.scratch("shares"),
+	return workspace.Host{
+		Root: b.root, Caller: s.Caller, User: b.user.Owner, Scratch: s.scratch("shares"), Baselines: string(s.cache("projects")),
 		Own: s.Paths.Hidden(), Secret: s.keys.Files, Trusted: s.keys.Trusted,
 	}
-	project := workspace.Project{Policies: api.Convert[string](s.Run.Policies), Hidden: api.Convert[string](s.Run.Outputs)}
-	for target := range volumes {
-		project.Covered = append(project.Covered, target)
+}
+
+// addProject needs nothing of the root's layers.
+func (b *box) addProject() (err error) {
+	run := b.s.Run
+	if !b.main {
+		return nil
 	}
-	for _, m := range s.Run.Mounts {
-		target := b.user.expand(string(m.Target))
-		project.Covered = append(project.Covered, target)
-		share := workspace.Share{Source: string(m.Source), Target: target, Mode: m.Mode, Hide: s.Run.Hide, Omit: project.Hidden, ReadOnly: project.Policies}
-		if err := errors.Join(b.makeParents(target), host.Mount(share)); err != nil {
-			return err
-		}
+	project := workspace.Project{Policies: api.Convert[string](run.Policies), Hidden: api.Convert[string](run.Outputs)}
+	for _, v := range run.Volumes {
+		project.Covered = append(project.Covered, b.user.expand(v.Target))
 	}
-	if dir := string(s.workspace.Project); dir != "" {
+	for _, m := range run.Mounts {
+		project.Covered = append(project.Covered, b.user.expand(string(m.Target)))
+	}
+	b.gitUser, err = b.s.workspace.Mount(b.host(), project)
+	return err
+}
+
+func (b *box) addMounts() error {
+	run := b.s.Run
+	if dir := string(b.s.workspace.Project); dir != "" {
 		if err := b.makeParents(dir); err != nil {
 			return err
 		}
 		b.dir = dir
 	}
-	identity, err := s.workspace.Mount(host, project)
-	if err != nil {
-		return err
+	for _, m := range run.Mounts {
+		share := workspace.Share{
+			Source: string(m.Source), Target: b.user.expand(string(m.Target)), Mode: m.Mode,
+			Hide: run.Hide, Omit: api.Convert[string](run.Outputs), ReadOnly: api.Convert[string](run.Policies),
+		}
+		if err := errors.Join(b.makeParents(share.Target), b.host().Mount(share)); err != nil {
+			return err
+		}
 	}
-	return b.root.WriteFile(gitConfig, []byte(identity.Config()), 0o644, runtime.Owner{})
+	return b.root.WriteFile(gitConfig, []byte(b.gitUser.Config()), 0o644, runtime.Owner{})
 }
 
 func (b *box) addFile(file policy.Content, volumes map[string]runtime.Tree) error {

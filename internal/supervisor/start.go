@@ -18,21 +18,17 @@ import (
 
 // prepare does all that comes before the sandbox's own box, and describes that.
 func (s *sandbox) prepare() (*box, error) {
-	for _, step := range []struct {
-		name        string
-		do, release func() error
-	}{
-		{"settings", func() (err error) { s.admin, err = config.Load(s.Paths); return err }, nil},
-		{"scratch", func() error { return os.MkdirAll(s.scratch("shares"), 0o700) }, nil},
-		{"disk", s.watchDisk, nil},
-		{"keys", s.openKeys, nil},
-		{"journal", func() (err error) { s.journal, err = openJournal(s); return err }, nil},
-		{"control", s.listenForControl, nil},
-		{"image", s.openSystem, func() error { return s.system.close() }},
-	} {
-		if err := s.steps.Do(step.name, step.do, step.release); err != nil {
-			return nil, err
-		}
+	err := inOrder(&s.steps,
+		step{"settings", func() (err error) { s.admin, err = config.Load(s.Paths); return err }, nil},
+		step{"scratch", func() error { return os.MkdirAll(s.scratch("shares"), 0o700) }, nil},
+		step{"disk", s.watchDisk, nil},
+		step{"keys", s.openKeys, nil},
+		step{"journal", func() (err error) { s.journal, err = openJournal(s); return err }, nil},
+		step{"control", s.listenForControl, nil},
+		step{"image", s.openSystem, func() error { return s.system.close() }},
+	)()
+	if err != nil {
+		return nil, err
 	}
 	feeds, err := s.provision()
 	if err != nil {
@@ -71,10 +67,7 @@ func (s *sandbox) start(b *box) error {
 	if err := b.build(); err != nil {
 		return err
 	}
-	if err := b.workloadSteps.Do("ports", b.publish, nil); err != nil {
-		return err
-	}
-	if err := b.workloadSteps.Do("workspace", s.publishWorkspace, nil); err != nil {
+	if err := inOrder(&b.workloadSteps, step{"ports", b.publish, nil}, step{"workspace", s.publishWorkspace, nil})(); err != nil {
 		return err
 	}
 	streams, err := b.container.NewStreams((*runtime.Terminal)(s.Run.Terminal))

@@ -16,7 +16,8 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"regexp"
+	"runtime/debug"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -52,7 +53,7 @@ func NewID() string {
 }
 
 // IsID reports whether text could be a sandbox's id.
-var IsID = regexp.MustCompile(`^[0-9a-f]{32}$`).MatchString
+func IsID(text string) bool { return len(text) == 32 && strings.Trim(text, "0123456789abcdef") == "" }
 
 // Cgroup returns the cgroup of the sandbox id.
 func Cgroup(id string) runtime.Cgroup { return runtime.Cgroup("sbxd-" + id) }
@@ -93,6 +94,9 @@ func Main() error {
 	if err != nil {
 		return fmt.Errorf("only the service starts supervisors: %w", err)
 	}
+	// A start makes a few megabytes of garbage, and has better uses for the time that collecting it would take.
+	usual := debug.SetGCPercent(800)
+	time.AfterFunc(time.Second, func() { debug.SetGCPercent(usual); debug.FreeOSMemory() })
 	s := &sandbox{ended: make(chan struct{})}
 	if err := json.NewDecoder(os.Stdin).Decode(&s.Job); err != nil {
 		return fmt.Errorf("read the job: %w", err)

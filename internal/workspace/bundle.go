@@ -21,10 +21,13 @@ import (
 const detachedBranch = "refs/heads/detached-head"
 
 var (
-	objectID  = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
 	refName   = regexp.MustCompile(`^refs/(heads|tags)/[^\x00-\x20\x7f~^:?*\[\\]+$`)
 	packEntry = regexp.MustCompile(`^[\w-]+\.pack$`)
 )
+
+func isObjectID(text string) bool {
+	return (len(text) == 40 || len(text) == 64) && strings.Trim(text, "0123456789abcdef") == ""
+}
 
 // repository is the git directories in some layers, before or after.
 type repository struct {
@@ -71,7 +74,7 @@ func (r repository) refs() (refs map[string]string, head string) {
 		refs[detachedBranch] = head
 	}
 	maps.DeleteFunc(refs, func(name, id string) bool {
-		return !refName.MatchString(name) || !objectID.MatchString(id) || strings.HasSuffix(name, ".lock") || strings.Contains(name, "..")
+		return !refName.MatchString(name) || !isObjectID(id) || strings.HasSuffix(name, ".lock") || strings.Contains(name, "..")
 	})
 	return refs, head
 }
@@ -91,7 +94,7 @@ func (r repository) newObjects(oldPacks []string) (loose, packs []*node, err err
 			case !file.Mode().IsRegular():
 			case dir == "pack" && packEntry.MatchString(name) && !slices.Contains(oldPacks, name):
 				packs = append(packs, file)
-			case objectID.MatchString(dir + name):
+			case isObjectID(dir + name):
 				loose = append(loose, file)
 			}
 		}
@@ -120,7 +123,7 @@ func (w *Workspace) writeBundle(l layers, out io.Writer) ([]string, error) {
 	} else {
 		fmt.Fprint(out, "# v2 git bundle\n")
 	}
-	if objectID.MatchString(start) {
+	if isObjectID(start) {
 		fmt.Fprintf(out, "-%s where the sandbox started\n", start)
 	}
 	for _, name := range names {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,13 +21,14 @@ import (
 
 // Host is what every share of a sandbox has in common.
 type Host struct {
-	Root    *runtime.Root
-	Caller  caller.Caller
-	User    runtime.Owner // who owns the caller's files inside
-	Scratch string        // for what need not outlive the sandbox
-	Own     []string      // sbxd's own files, by their real paths
-	Secret  []string      // other files that must not be seen, likewise
-	Trusted []string      // and files that must not be changed, since keys come from them or through them
+	Root      *runtime.Root
+	Caller    caller.Caller
+	User      runtime.Owner // who owns the caller's files inside
+	Scratch   string        // for what need not outlive the sandbox
+	Baselines string        // caches copies of projects
+	Own       []string      // sbxd's own files, by their real paths
+	Secret    []string      // other files that must not be seen, likewise
+	Trusted   []string      // and files that must not be changed, since keys come from them or through them
 }
 
 // Share is a file or directory of the host, and how a sandbox gets it.
@@ -39,6 +41,7 @@ type Share struct {
 
 	// For cow with a fixed baseline: where the layers go, and how to choose what is copied.
 	layers string
+	reused *baseline // is filled in, for a baseline that is worth using again
 	top    scope
 	prefix string
 	global string
@@ -111,24 +114,29 @@ func (h Host) Mount(s Share) error {
 	if err != nil {
 		return err
 	}
-	c := &copier{
-		who: h.Caller, source: from.File, owner: h.User.OnHost(), mapped: from.owner, prefix: s.prefix, global: s.global,
+	c := copier{owner: h.User.OnHost(), target: filepath.Join(scratch, "copy"), lister: &lister{
+		who: h.Caller, source: from.File, mapped: from.owner, prefix: s.prefix, global: s.global,
 		hide: gitfiles.Patterns(s.Hide...), conceal: below(from.Name(), h.Own, h.Secret, s.Omit),
-	}
+	}}
 	var tree runtime.Tree
 	switch {
 	case s.Mode != api.CopyOnWrite:
-		if tree, err = h.lower(from, c, scratch, s.Mode); err == nil && from.info.IsDir() && (c.hide != nil || c.conceal != nil) {
-			c.target = ""
-			_, err = c.run(scope{ignored: true})
-			for _, file := range c.covered {
-				h.Root.Mask(filepath.Join(s.Target, file))
+		if tree, err = h.lower(from, c, s.Mode); err == nil && from.info.IsDir() && (c.hide != nil || c.conceal != nil) {
+			var items listing
+			items, err = c.list(scope{ignored: true})
+			for file, it := range items {
+				if it.Mode == whiteout {
+					h.Root.Mask(filepath.Join(s.Target, file))
+				}
 			}
 		}
 	case from.info.IsDir():
-		tree, err = h.overlay(s, from, c, scratch)
+		if s.layers == "" { // nothing comes back from it, so it needs no baseline
+			s.layers, s.top = scratch, scope{ignored: true}
+		}
+		tree, err = h.overlay(s, from, c)
 	default:
-		tree, err = h.copyAll(from, c, scratch)
+		tree, err = h.copyAll(from, c)
 	}
 	if err != nil {
 		return err
@@ -161,7 +169,7 @@ func isRegular(path string) bool {
 }
 
 // lower returns the source as the sandbox's user owns it, or a copy of it where that cannot be had.
-func (h Host) lower(from source, c *copier, scratch string, mode api.WorkspaceMode) (runtime.Tree, error) {
+func (h Host) lower(from source, c copier, mode api.WorkspaceMode) (runtime.Tree, error) {
 	// An overlay cannot write below what it shows, which it would if sbxd's state were in there.
 	if mode != api.CopyOnWrite || below(from.Name(), h.Own) == nil {
 		tree, err := h.Root.BindMapped(from.File, from.owner, h.User)
@@ -172,35 +180,45 @@ func (h Host) lower(from source, c *copier, scratch string, mode api.WorkspaceMo
 			return tree, fmt.Errorf("%w; share it as cow or ro, which copy it", err)
 		}
 	}
-	return h.copyAll(from, c, scratch)
+	return h.copyAll(from, c)
 }
 
-func (h Host) copyAll(from source, c *copier, scratch string) (runtime.Tree, error) {
-	target := filepath.Join(scratch, "copy")
+func (h Host) copyAll(from source, c copier) (runtime.Tree, error) {
 	var err error
 	if from.info.IsDir() {
-		_, err = (&copier{who: c.who, source: c.source, target: target, owner: c.owner, hide: c.hide, conceal: c.conceal, all: true}).run(scope{})
+		var items listing
+		c.all = true
+		if items, err = c.list(scope{}); err == nil {
+			maps.DeleteFunc(items, func(_ string, it item) bool { return it.Mode == whiteout }) // nothing lies below this one
+			err = c.update(nil, items)
+		}
 	} else {
-		err = writeCopy(target, from, from.info, c.owner)
+		err = writeCopy(c.target, from, from.info, c.owner)
 	}
 	if err != nil {
 		return runtime.Tree{}, fmt.Errorf("copy %s: %w", from.Name(), err)
 	}
-	return h.Root.Bind(target)
+	return h.Root.Bind(c.target)
 }
 
-func (h Host) overlay(s Share, from source, c *copier, scratch string) (runtime.Tree, error) {
-	if s.layers == "" { // nothing comes back from it, so it needs no baseline
-		s.layers, s.top = scratch, scope{ignored: true}
+func (h Host) overlay(s Share, from source, c copier) (runtime.Tree, error) {
+	top := c
+	top.target, c.outputs = filepath.Join(s.layers, baseLayer), true
+	items, err := top.list(s.top)
+	if err = errors.Join(err, os.MkdirAll(s.layers, 0o700)); err == nil {
+		var had listing
+		if s.reused != nil {
+			*s.reused = newBaseline(top, h.Baselines, items)
+			had = s.reused.take()
+		}
+		err = top.update(had, items)
 	}
-	c.target = filepath.Join(s.layers, baseLayer)
-	whole, err := c.run(s.top)
 	if err != nil {
 		return runtime.Tree{}, fmt.Errorf("copy %s: %w", from.Name(), err)
 	}
-	lower := []runtime.Tree{runtime.TreeAt(c.target)}
-	if !whole {
-		live, err := h.lower(from, c, scratch, api.CopyOnWrite)
+	lower := []runtime.Tree{runtime.TreeAt(top.target)}
+	if items[""].Partial {
+		live, err := h.lower(from, c, api.CopyOnWrite)
 		if err != nil {
 			return runtime.Tree{}, err
 		}

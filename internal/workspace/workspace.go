@@ -1,7 +1,7 @@
 // Package workspace shares the caller's files with a sandbox, and turns what it did to the project into a patch.
 //
 // A project is an overlay of three layers: what the sandbox wrote; a fixed copy of the files that git does not
-// ignore (baseline.go); and the project itself, for the rest. The first two are all that a patch needs (changes.go),
+// ignore (listing.go, baseline.go); and the project itself, for the rest. The first two are all that a patch needs (changes.go),
 // so a Workspace can be read with nothing mounted, after a crash or a reboot too.
 package workspace
 
@@ -59,7 +59,8 @@ type Workspace struct {
 	Policies []api.Bytes  `json:"policies,omitempty"`
 	Git      gitRecord    `json:"git"`
 
-	dir string
+	dir      string
+	baseline baseline
 }
 
 // ignoreFile applies to the project from outside it. The first is the user's global one.
@@ -183,7 +184,7 @@ func (w *Workspace) Mount(h Host, p Project) (user gitfiles.User, err error) {
 	w.Policies = api.Convert[api.Bytes](below(project, p.Policies))
 	w.Omit = api.Convert[api.Bytes](below(project, h.Own, h.Secret, p.Hidden, p.Covered))
 	share.layers, share.prefix, share.global = filepath.Join(w.dir, projectLayers), string(w.Prefix), user.Excludes
-	share.top.ignore = w.outerIgnore()
+	share.top.ignore, share.reused = w.outerIgnore(), &w.baseline
 	if err := h.Mount(share); err != nil {
 		return user, err
 	}
