@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -127,4 +128,18 @@ func TestACommandInTheCallersHome(t *testing.T) {
 	require.Contains(t, r.stderr, "add --mount "+bin+" and run "+bin+"/mytool\n")
 	require.Equal(t, "ran\n", w.must("run --mount "+bin+" "+bin+"/mytool"))
 	require.Contains(t, w.sbxd("run "+bin+"/opencode").stderr, "--kit opencode")
+}
+
+func TestABuiltInKitInstallsWhatIsMissingWithApt(t *testing.T) {
+	w := newWorld(t)
+	need(t, "dpkg-deb", "apt-get")
+	w.write("deb/DEBIAN/control", "Package: gh\nVersion: 999\nArchitecture: all\nMaintainer: A <a@example.com>\nDescription: stand-in\n")
+	w.write("deb/DEBIAN/postinst", "#!/bin/sh -e\nuseradd --system daemonic\nldconfig\ninstall -d -o daemonic /var/lib/daemonic\n")
+	w.write("deb/usr/bin/gh", "#!/bin/sh\necho installed\n")
+	w.host(`cd ..; chmod 755 deb/DEBIAN/postinst deb/usr/bin/gh; mkdir apt; dpkg-deb -b deb apt/gh.deb; cd apt
+		{ cat ../deb/DEBIAN/control; echo Filename: gh.deb; echo Size: $(stat -c %s gh.deb); echo SHA256: $(sha256sum <gh.deb | cut -c-64); } >Packages
+		rm -rf /etc/apt/sources.list* /etc/apt/apt.conf.d/*; echo 'deb [trusted=yes] http://apt.test/ ./' >/etc/apt/sources.list`)
+	w.Origin.Handle("apt.test/", http.FileServer(http.Dir(w.Dir+"/apt")))
+	w.write("without.json", `{"setup": {"run": ["rm -f /usr/bin/gh /usr/local/bin/gh"]}}`)
+	require.Equal(t, "installed\ndaemonic\n", w.ok("--kit ../without.json --kit github", "gh; stat -c %U /var/lib/daemonic; ! curl -fs http://apt.test/Packages"))
 }
