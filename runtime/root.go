@@ -226,6 +226,15 @@ func (r *Root) Share(t Tree, path string, writable bool) error {
 	return nil
 }
 
+// ShareData shows a read-only file with the data at path.
+func (r *Root) ShareData(path string, data []byte, mode fs.FileMode) error {
+	t := Tree{filepath.Join(stage, r.newName())}
+	if err := os.WriteFile(t.path, data, mode); err != nil {
+		return err
+	}
+	return r.Share(t, path, false)
+}
+
 // Mask covers path in the sandbox, if it exists, with something empty.
 func (r *Root) Mask(path string) {
 	r.mu.Lock()

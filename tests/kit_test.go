@@ -104,7 +104,8 @@ func TestAgentSettingsComeWithoutTokens(t *testing.T) {
 	w := newWorld(t)
 	w.host(`mount -t tmpfs -o mode=755 tmpfs /opt; mkdir /opt/bin; ln -s /bin/true /opt/bin/claude; ln -s /bin/true /opt/bin/codex`)
 	w.Env = append(w.Env, "PATH=/opt/bin:/usr/bin:/bin")
-	w.write("home/.claude/settings.json", `{"model": "chosen", "env": {"X": "hunter2"}, "apiKeyHelper": "echo hunter2", "mcp": {"url": "https://a.test/?api_key=hunter2"}}`)
+	w.write("home/.claude/settings.json", `{"model": "chosen", "env": {"X": "hunter2"}, "apiKeyHelper": "echo hunter2", 
+		"mcp": {"url": "https://a.test/?api_key=hunter2", "args": ["--api-key", "hunter2"], "command": "SLACK_TOKEN=hunter2 notify", "access_key": "hunter2"}}`)
 	w.write("home/.claude/.credentials.json", "hunter2")
 	w.write("home/.claude/hooks/stop.sh", "hook\n")
 	w.write("home/.codex/config.toml", "model = 'chosen'\nmax_tokens = 5\n[mcp_servers.a]\nbearer_token = 'hunter2'\nhttp_headers = {A = 'hunter2'}\n")

@@ -139,7 +139,7 @@ func TestProjectsOfEveryShape(t *testing.T) {
 		if dir == "others" {
 			git += "chown -R 0:0 .; "
 		}
-		require.Equal(t, in+"\n", w.host(git+"git apply sandbox-diff-*.patch; cat file"), dir)
+		require.Equal(t, in+"\n", w.host(git+"cd /; "+regexp.MustCompile(`To apply: (.*)`).FindStringSubmatch(r.stderr)[1]+"; cat "+in+"/file"), dir)
 		if strings.Contains(inside, "commit") {
 			fetch := regexp.MustCompile(`For its commits: (.*)`).FindStringSubmatch(r.stderr)
 			require.NotNil(t, fetch, r.stderr)
@@ -179,11 +179,13 @@ func TestAFullDiskKeepsTheWorkspace(t *testing.T) {
 	require.Empty(t, w.host("ls -A ../small"))
 	require.Contains(t, w.must("diff box"), "\n+10000\n")
 	w.fails(125, "--patch", "--patch ../missing/p.patch", "echo ran")
+	w.ok("--patch "+w.write("earlier.patch", "old work"), "true")
+	require.NoFileExists(t, w.Dir+"/earlier.patch")
 }
 
 func TestWhatNoPatchCanHoldKeepsTheWorkspace(t *testing.T) {
 	w := newWorld(t)
-	w.fails(0, "too large for a patch", "--name box --patch ../p.patch", "truncate -s 2G huge; echo work >file")
+	w.fails(0, "too large for a patch", "--name box --patch ../p.patch", "truncate -s 900M huge huger; echo work >file")
 	require.Contains(t, w.read("p.patch"), "\n+work\n")
 	w.refuses("rm box", "not taken out")
 }

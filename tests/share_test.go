@@ -2,6 +2,7 @@ package tests
 
 import (
 	"fmt"
+	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -90,4 +91,36 @@ func TestAHomeIsNoProject(t *testing.T) {
 	w := newWorld(t)
 	w.host(fmt.Sprintf(`cp /etc/passwd /etc/new; echo pat:x:4321:4321::%s:/bin/sh >>/etc/new; mv /etc/new /etc/passwd; chown 4321 .`, w.Project))
 	require.Equal(t, "/home/agent\n", w.ok("", "pwd"))
+}
+
+func TestAHiddenNameStaysHiddenWhenItAppears(t *testing.T) {
+	w := newWorld(t)
+	w.repository("echo >file")
+	require.Equal(t, "file\n", w.host("sbxd run -d --hide .env --name box >/dev/null; echo hunter2 >.env; sbxd exec box sh -c 'cat .env; ls'"))
+}
+
+func TestWhatLiesUnderAMountPointIsNotShared(t *testing.T) {
+	w := newWorld(t)
+	w.repository("echo ignored >.gitignore")
+	w.host("for d in src ignored/deep; do mkdir -p $d; echo hunter2 >$d/under; mount -t tmpfs tmpfs $d; echo $d >$d/over; done; touch src/ignored")
+	const look = "cat src/* ignored/deep/* 2>/dev/null || true"
+	for flags, want := range map[string]string{"": "src\n", "--workspace ro": "", "--workspace rw": "", "--workspace rw --mount src": "src\n"} {
+		require.Equal(t, want, w.fails(0, "ignored/deep is another filesystem", flags, look).stdout, flags)
+	}
+	w.fails(1, "Read-only", "--workspace rw", "touch src/lost")
+}
+
+func TestALiveShareGivesNoWayToTheHost(t *testing.T) {
+	w := newWorld(t)
+	w.repository("echo ignored >.gitignore; mkdir ignored; git remote add origin https://pat:hunter2@git.test/r; ln -s ../home link")
+	listener, err := net.Listen("unix", w.Project+"/ignored/socket")
+	require.NoError(t, err)
+	defer listener.Close()
+	for _, mode := range []string{"cow", "ro", "rw"} {
+		w.fails(1, "https://git.test/r", "--workspace "+mode, `git remote -v; python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect("ignored/socket")'`)
+	}
+	w.host("cp /bin/true ignored/program; chmod 4755 ignored/program")
+	w.fails(1, "Read-only", "--workspace rw", `python3 -c 'open("ignored/program", "r+b")'`)
+	w.fails(125, "with privileges", "--mount ignored/program:/p:rw", "true")
+	w.fails(125, "is a symlink in the project", "--mount link:/data:rw", "true")
 }

@@ -100,7 +100,7 @@ func TestUsingSbxdDoesNotMakeYouRoot(t *testing.T) {
 		return fmt.Sprintf(`echo '{"credentials": {"k": {"inject": [{"on": "a.test", "header": "K"}]}}, "secrets": {"k": %s}}' >../p.json
 			sbxd run --policy ../p.json curl -s https://a.test/`, source)
 	}
-	const denied = "(?i)permission denied|read-only|too many levels"
+	const denied = "(?i)permission denied|read-only|too many levels|command cat failed"
 	for _, script := range []string{
 		"sbxd run --dir " + theirs + " cat file", "sbxd run --mount " + theirs + "/file:/x cat /x", "sbxd run --mount " + throughProc + ":/x cat /x/file",
 		"sbxd run --user root --mount " + roots + ":/x cat /x/private", "sbxd run --user root --mount " + roots + ":/x:rw touch /x/new",
@@ -112,6 +112,8 @@ func TestUsingSbxdDoesNotMakeYouRoot(t *testing.T) {
 	} {
 		bob.cannot(script, denied)
 	}
+	bob.cannot("sbxd run --mount /proc/sys/net/ipv4/tcp_fastopen_key:/x cat /x", denied)
+	bob.cannot(secret(`{"file": "/proc/sys/net/ipv4/tcp_fastopen_key"}`), denied)
 	bob.cannot("sbxd run --user root --dir "+roots+" cat private", denied+"|No such file")
 	require.False(t, w.Origin.Saw("hunter2"))
 	require.Equal(t, "private\npublic\npublic\n", w.host("ls ../roots; cat ../roots/public"))
@@ -130,6 +132,12 @@ for _ in range(100000): libc.renameat2(-100, b"../own", -100, b"../link", 2); ti
 	out := bob.does("for i in $(seq 8); do sbxd run --dir ../own cat file || true; sbxd run --mount ../own/file:/x cat /x || true; done")
 	require.NotContains(t, out, "hunter2")
 	ann.does("sbxd rm -f box")
+}
+
+func TestAProjectOfAnotherOfYourGroups(t *testing.T) {
+	w := newWorld(t)
+	ann, _ := w.team()
+	ann.does(fmt.Sprintf(`mkdir build; echo build >.gitignore; touch build/old; chgrp -R %d .; sbxd run rm -r build; sbxd run --workspace rw sh -c 'echo >file'`, groupID))
 }
 
 func TestTheAdministratorsLimits(t *testing.T) {

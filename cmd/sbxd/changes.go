@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"sbxd/internal/api"
@@ -60,19 +61,26 @@ func (c changes) saveBundle(who caller.Caller, path string) ([]string, error) {
 		return nil, fmt.Errorf("cannot write the bundle of its commits: %w", err)
 	}
 	into := "sbxd/" + strings.ReplaceAll(c.Name, ".", "-")
-	command := fmt.Sprintf("git fetch --no-tags %s 'refs/heads/*:refs/remotes/%s/*'", displayPath(path), into)
+	command := fmt.Sprintf("%s 'refs/heads/*:refs/remotes/%s/*'", c.git("fetch --no-tags", path), into)
 	if slices.ContainsFunc(c.Refs, func(ref string) bool { return strings.HasPrefix(ref, "refs/tags/") }) {
 		command += fmt.Sprintf(" 'refs/tags/*:refs/tags/%s/*'", into)
 	}
 	return []string{"For its commits: " + command}, nil
 }
 
-// displayPath writes a path for a command that a person may paste.
+// git returns a command on a file, for a person to paste. It acts on the project, wherever they are.
+func (c changes) git(command, file string) string {
+	if here, _ := syscall.Getwd(); here != string(c.Project) {
+		command = "-C " + audit.ShellQuote(audit.Printable(string(c.Project))) + " " + command
+		return "git " + command + " " + audit.ShellQuote(audit.Printable(file))
+	}
+	return "git " + command + " " + displayPath(file)
+}
+
+// displayPath writes a real path for a command that a person may paste.
 func displayPath(path string) string {
-	if here, err := filepath.EvalSymlinks("."); err == nil {
-		if here, err = filepath.Abs(here); err == nil {
-			path = strings.TrimPrefix(path, here+"/")
-		}
+	if here, err := syscall.Getwd(); err == nil {
+		path = strings.TrimPrefix(path, here+"/")
 	}
 	return audit.ShellQuote(audit.Printable(path))
 }

@@ -108,7 +108,7 @@ func applyCommand() *cobra.Command {
 				return err
 			}
 			return withChanges(args[0], true, func(c changes) error {
-				if len(c.Changed) > 0 {
+				if c.files[api.Archive] != nil {
 					if err := who.Do(func() error { return workspace.Apply(string(c.Project), c.files[api.Archive]) }); err != nil {
 						return err
 					}

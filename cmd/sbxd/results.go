@@ -23,6 +23,7 @@ type results struct {
 	audit   *os.File
 	learner *learner
 	patch   *outfile.File // nil for the default
+	patched bool
 	err     error
 }
 
@@ -69,6 +70,9 @@ func (r *results) record(record audit.Record) {
 
 // finish returns whatever went wrong with the results.
 func (r *results) finish() error {
+	if r.patch != nil && !r.patched { // an earlier run's would pass for this one's
+		r.err = errors.Join(r.err, r.patch.Remove())
+	}
 	if r.learner != nil {
 		return errors.Join(r.err, r.learner.finish())
 	}
@@ -101,10 +105,14 @@ func (r *results) save(c changes) (advice []string, err error) {
 		}
 	}
 	if len(c.Changed) > 0 {
+		r.patched = true
 		if err := patch.Replace(c.files[api.Patch]); err != nil {
 			return nil, fmt.Errorf("cannot write the patch: %w", err)
 		}
-		advice = append(advice, "To apply: git apply "+displayPath(patch.Path))
+		advice = []string{"To apply: " + c.git("apply", patch.Path)}
+		if c.NeedsMerge != "" {
+			advice = []string{"git may refuse the patch, since " + audit.Printable(c.NeedsMerge), "To apply: sbxd apply " + c.Name}
+		}
 	}
 	bundle := patch.Path[:len(patch.Path)-len(filepath.Ext(patch.Path))] + ".bundle"
 	if patch.IsStream() || bundle == patch.Path {

@@ -15,6 +15,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/caller"
 	"sbxd/internal/gitfiles"
+	"sbxd/internal/outfile"
 	"sbxd/internal/policy"
 )
 
@@ -96,7 +97,7 @@ func parseMount(who caller.Caller, text, project string) (api.Mount, error) {
 	if len(parts) == 2 {
 		target = place(parts[1], project)
 	}
-	return api.Mount{Source: api.Bytes(source), Target: api.Bytes(target), Mode: mode}, err
+	return api.Mount{Source: api.Bytes(source), Target: api.Bytes(target), Mode: mode}, cmp.Or(err, outfile.CheckPath(project, source))
 }
 
 // adviseOnMissing says how to get a command that the caller has in their home, which no sandbox sees.

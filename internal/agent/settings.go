@@ -70,18 +70,26 @@ func withoutTokens(extension string, text []byte) ([]byte, error) {
 	return text, nil
 }
 
+const tokenWord = `(?:key|token|secret|password|passwd|credential|authorization)s?`
+
 var (
-	tokenKey   = regexp.MustCompile(`(?i)^(env|environment|oauth|set)$|headers$|(api_?key|token|secret|password|credentials?|authorization)(s|helper|export|refresh)?$|authrefresh$`)
-	tokenValue = regexp.MustCompile(`(?i)\b(sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AIza)[\w-]{16,}|bearer [\w.~+/=-]{16,}|([?&]|--)[\w-]*(key|token|secret)=[^&\s"']+|[^/\s:]*:[^/\s@]+@`)
+	tokenKey  = regexp.MustCompile(`(?i)^(env|environment|oauth|set)$|headers$|authrefresh$|` + tokenWord + `(helper|export)?$`)
+	tokenFlag = regexp.MustCompile(`(?i)^-[\w-]*(` + tokenWord + `|header)$`)
+	// The first group is what stays.
+	tokenValue = regexp.MustCompile(`(?i)([\w-]*` + tokenWord + `=|--[\w-]*` + tokenWord + ` +|bearer +)("[^"]*"|'[^']*'|[^&\s"']+)` +
+		`|\b(sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AIza)[\w-]{16,}|[^/\s:]*:[^/\s@]+@`)
 )
 
 // scrub drops the settings whose names say that they hold tokens, and blanks what looks like one in the rest.
 func scrub(value any) any {
 	switch v := value.(type) {
 	case string:
-		return tokenValue.ReplaceAllString(v, "")
+		return tokenValue.ReplaceAllString(v, "$1")
 	case []any:
 		for i := range v {
+			if flag, _ := v[max(i-1, 0)].(string); i > 0 && tokenFlag.MatchString(flag) {
+				v[i] = ""
+			}
 			v[i] = scrub(v[i])
 		}
 	case map[string]any:

@@ -65,21 +65,22 @@ type SandboxInfo struct {
 
 // Changes is what a sandbox did to its project. It comes with a descriptor for each of Streams.
 type Changes struct {
-	Name     string       `json:"name"`
-	Project  Bytes        `json:"project"`
-	Prefix   Bytes        `json:"prefix,omitempty"` // of the project, in its repository
-	Changed  []FileChange `json:"changed,omitempty"`
-	Ignored  int          `json:"ignored,omitempty"`
-	Refs     []string     `json:"refs,omitempty"`     // in the bundle
-	Problems []string     `json:"problems,omitempty"` // what is in neither, and why
-	Streams  []Stream     `json:"streams,omitempty"`
+	Name       string       `json:"name"`
+	Project    Bytes        `json:"project"`
+	Prefix     Bytes        `json:"prefix,omitempty"` // of the project, in its repository
+	Changed    []FileChange `json:"changed,omitempty"`
+	Ignored    int          `json:"ignored,omitempty"`
+	Refs       []string     `json:"refs,omitempty"`        // in the bundle
+	Problems   []string     `json:"problems,omitempty"`    // what is in neither, and why
+	NeedsMerge string       `json:"needs_merge,omitempty"` // why git may refuse the patch, which `sbxd apply` would not
+	Streams    []Stream     `json:"streams,omitempty"`
 }
 
 // The streams of Changes.
 const (
 	Patch   Stream = "patch"
 	Bundle  Stream = "bundle"
-	Archive Stream = "archive" // a zip file with each changed file in before/, after/ or both
+	Archive Stream = "archive" // a zip file with each changed file in before/ and after/, where it existed
 )
 
 // FileStatus says what became of a file.

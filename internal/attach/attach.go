@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -69,7 +70,10 @@ func (s *Session) Follow(conn *api.Conn, event api.Event) (int, error) {
 // end shows the rest of the output, and gives the terminal back.
 func (s *Session) end() {
 	s.ended.Store(true)
+	// If whoever reads our output has stalled, a signal must be able to end us. The changes are then kept.
+	stalled := time.AfterFunc(2*time.Second, func() { signal.Reset(syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT) })
 	s.output.Wait()
+	stalled.Stop()
 	s.progress.show("")
 	s.screen.close()
 	s.screen = nil

@@ -103,20 +103,20 @@ func (c Caller) Expand(path string) string {
 	return path
 }
 
-// Do runs f with the caller's rights to files and ports. Goroutines that f starts do not have them: they have this process's.
+// Do runs f with the caller's rights. Goroutines that f starts do not have them: they have this process's.
 func (c Caller) Do(f func() error) error {
 	if c.UID == os.Geteuid() {
 		return f()
 	}
 	return thread.Disposable(func() error {
-		if err := errors.Join(c.become(), dropCapabilities(math.MaxUint64)); err != nil {
+		if err := c.become(); err != nil {
 			return err
 		}
 		return f()
 	})
 }
 
-// Switch runs a function with the caller's rights to files.
+// Switch runs a function with the caller's rights.
 type Switch func(func())
 
 // Alternate runs f, which has this process's rights except within asCaller. It is for many small steps, where Do would be slow.
@@ -125,43 +125,36 @@ func (c Caller) Alternate(f func(asCaller Switch) error) error {
 		return f(func(step func()) { step() })
 	}
 	return thread.Disposable(func() error {
-		// With CAP_SYS_PTRACE, a path through /proc/PID/root would lead into any sandbox.
-		if err := errors.Join(c.become(), dropCapabilities(1<<unix.CAP_SYS_PTRACE)); err != nil {
+		if err := errors.Join(c.become(), setEffective(unix.SYS_SETRESUID, 0)); err != nil {
 			return err
 		}
-		_ = unix.Setfsuid(0) // become has shown that these calls work
 		return f(func(step func()) {
-			_ = unix.Setfsuid(c.UID)
+			if err := setEffective(unix.SYS_SETRESUID, c.UID); err != nil {
+				panic(err) // it has worked before, and going on would be as root
+			}
 			step()
-			_ = unix.Setfsuid(0)
+			_ = setEffective(unix.SYS_SETRESUID, 0) // if it fails, so does what needs root
 		})
 	})
 }
 
-// become changes this thread alone. Leaving fsuid 0 also drops the capabilities that override permissions.
+// become changes this thread alone, which thereby loses its capabilities too. The filesystem ids would not be enough:
+// /proc/sys goes by the effective ones, and with CAP_SYS_PTRACE, /proc/PID/root leads into any sandbox.
 func (c Caller) become() error {
-	if err := unix.Setgroups(c.Groups); err != nil {
-		return fmt.Errorf("act as user %d: %w", c.UID, err)
-	}
-	_ = unix.Setfsgid(c.GID) // they report no failure, so the result is read back
-	_ = unix.Setfsuid(c.UID)
-	uid, _ := unix.SetfsuidRetUid(-1)
-	gid, _ := unix.SetfsgidRetGid(-1)
-	if uid != c.UID || gid != c.GID {
-		return fmt.Errorf("cannot act as user %d", c.UID)
+	err := errors.Join(unix.Setgroups(c.Groups), setEffective(unix.SYS_SETRESGID, c.GID), setEffective(unix.SYS_SETRESUID, c.UID))
+	if err != nil || os.Geteuid() != c.UID {
+		return errors.Join(fmt.Errorf("cannot act as user %d", c.UID), err)
 	}
 	return nil
 }
 
-func dropCapabilities(mask uint64) error {
-	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
-	var sets [2]unix.CapUserData
-	if err := unix.Capget(&header, &sets[0]); err != nil {
-		return os.NewSyscallError("capget", err)
+// setEffective goes past Go's own functions, which would change every thread.
+func setEffective(call uintptr, id int) error {
+	const unchanged = math.MaxUint32
+	if _, _, errno := unix.RawSyscall(call, unchanged, uintptr(id), unchanged); errno != 0 {
+		return errno
 	}
-	sets[0].Effective &^= uint32(mask)
-	sets[1].Effective &^= uint32(mask >> 32)
-	return os.NewSyscallError("capset", unix.Capset(&header, &sets[0]))
+	return nil
 }
 
 // Open opens path with the caller's rights. It refuses /proc's links, which would lead to this process's own files.

@@ -2,6 +2,7 @@ package gitfiles
 
 import (
 	"errors"
+	"io/fs"
 	"path"
 	"slices"
 	"strings"
@@ -98,4 +99,27 @@ func CheckPattern(line string) error {
 		return errors.New("write a pattern as in .gitignore, such as .env, *.pem or /secrets/")
 	}
 	return nil
+}
+
+// Literals returns the paths, from the top, that the innermost file names without a wildcard.
+func (i *Ignore) Literals() (paths []string) {
+	if i == nil {
+		return nil
+	}
+	for _, p := range i.patterns {
+		if p.literal && p.glob == path.Clean(p.glob) && fs.ValidPath(p.glob) && i.Matches(p.glob, p.dirOnly) {
+			paths = append(paths, p.glob)
+		}
+	}
+	return paths
+}
+
+// Filtered returns the patterns to which a .gitattributes file gives a filter, as an ignore file.
+func Filtered(attributes string) (patterns string) {
+	for line := range strings.Lines(attributes) {
+		if fields := strings.Fields(line); slices.ContainsFunc(fields, func(f string) bool { return strings.HasPrefix(f, "filter=") }) && len(patterns) < 1<<16 {
+			patterns += fields[0] + "\n"
+		}
+	}
+	return patterns
 }

@@ -2,15 +2,12 @@
 package gitfiles
 
 import (
-	"bytes"
 	"io"
 	"os"
-	"path"
 	"path/filepath"
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing/format/config"
-	"github.com/go-git/go-git/v5/plumbing/format/index"
 	"golang.org/x/sys/unix"
 )
 
@@ -96,16 +93,7 @@ func (r Repository) SHA256() bool {
 	return strings.EqualFold(r.option("extensions", "objectformat"), "sha256")
 }
 
-// Tracked returns the files in the index and their directories, each with prefix before it. No ignore rule applies to them.
+// Tracked returns what ParseIndex finds in the repository's index.
 func (r Repository) Tracked(prefix string) map[string]bool {
-	var parsed index.Index
-	// The entries come first, so an extension that the library does not know costs nothing.
-	_ = index.NewDecoder(bytes.NewBufferString(ReadFile(r.Dir + "/index"))).Decode(&parsed)
-	tracked := map[string]bool{}
-	for _, entry := range parsed.Entries {
-		for name := path.Join(prefix, entry.Name); name != "." && name != "/" && !tracked[name]; name = path.Dir(name) {
-			tracked[name] = true
-		}
-	}
-	return tracked
+	return ParseIndex(ReadFile(r.Dir+"/index"), prefix, r.SHA256())
 }

@@ -39,12 +39,20 @@ func Open(who caller.Caller, project, path string) (f *File, err error) {
 	return f, who.Do(func() error { return f.locate(project) })
 }
 
-func (f *File) locate(project string) error {
-	for p := f.Path; p != "/" && project != ""; p = filepath.Dir(p) {
+// CheckPath refuses an absolute path that leads through a symlink in the project.
+func CheckPath(project, path string) error {
+	for p := path; p != "/" && project != ""; p = filepath.Dir(p) {
 		dir, _ := filepath.EvalSymlinks(filepath.Dir(p)) // opening it reports what is missing
 		if _, err := os.Readlink(p); err == nil && strings.HasPrefix(dir+"/", project+"/") {
 			return fmt.Errorf("%s is a symlink in the project, which a sandbox could have made; remove it, or name its target", p)
 		}
+	}
+	return nil
+}
+
+func (f *File) locate(project string) error {
+	if err := CheckPath(project, f.Path); err != nil {
+		return err
 	}
 	info, err := os.Stat(f.Path)
 	switch {
@@ -108,6 +116,17 @@ func (f *File) Read() (*os.File, error) {
 		return nil, fs.ErrNotExist
 	}
 	return f.open(os.O_RDONLY)
+}
+
+// Remove removes the file, if there is one.
+func (f *File) Remove() error {
+	if f.stream != nil {
+		return nil
+	}
+	if err := f.who.Do(func() error { return f.dir.Remove(filepath.Base(f.Path)) }); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
 }
 
 // Replace puts the content on disk whole, or leaves the file as it was.

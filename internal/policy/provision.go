@@ -113,7 +113,10 @@ func (f *File) decodeFiles(origin Origin) jsonc.Decoder {
 			} else if !fs.ValidPath(name) || strings.HasPrefix(name, "~/") {
 				return fmt.Errorf("%s can use only files in its own folder, not %q; copy it there", origin.NoSecrets, shorten(source))
 			}
-			return f.addFiles(files, name, target, &room)
+			if err := f.addFiles(files, name, target, &room); err != nil {
+				return fmt.Errorf(`"files" cannot use %s: %w`, secretDecoder{origin.Dir}.resolve(source), err)
+			}
+			return nil
 		})
 	}
 }

@@ -52,7 +52,7 @@ func (s *service) diff(conn *api.Conn, e entry, archive bool) error {
 	if err != nil {
 		return err
 	}
-	if w.Mode != api.CopyOnWrite {
+	if !w.Separate() {
 		return fmt.Errorf("the sandbox %s has no changes of its own, since its --workspace is %s", e.name, w.Mode)
 	}
 	export, err := w.Export(archive)

@@ -1,10 +1,12 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"sbxd/internal/api"
 	"sbxd/internal/install"
@@ -73,11 +75,16 @@ func (s *sandbox) offerChanges() (taken bool, err error) {
 	if export.Empty() && export.Ignored == 0 || s.client.send(&api.Event{Changes: &export.Changes}, export.Files...) != nil {
 		return export.Empty(), nil
 	}
+	// A client that is stuck on its own output must not keep `sbxd stop` waiting.
+	const patience = 20 * time.Second
+	waiting, giveUp := context.WithCancel(s.client.present)
+	defer giveUp()
+	defer context.AfterFunc(s.stopping, func() { time.AfterFunc(patience, giveUp) })()
 	select {
 	case taken = <-s.client.saved:
-	case <-s.client.present.Done():
+	case <-waiting.Done():
 	}
-	if taken && s.workspace.Keep {
+	if taken = taken && export.NeedsMerge == ""; taken && s.workspace.Keep {
 		err = s.workspace.MarkTaken(export)
 	}
 	return export.Empty() || taken && export.Problems == nil, err

@@ -63,7 +63,7 @@ func (b *box) host() workspace.Host {
 	s := b.s
 	return workspace.Host{
 		Root: b.root, Caller: s.Caller, User: b.user.Owner, Scratch: s.scratch("shares"), Baselines: string(s.cache("projects")),
-		Own: s.Paths.Hidden(), Secret: s.keys.Files, Trusted: s.keys.Trusted,
+		Own: s.Paths.Hidden(), Secret: s.keys.Files, Trusted: s.keys.Trusted, Notice: s.client.notice,
 	}
 }
 
@@ -111,7 +111,7 @@ func (b *box) addFile(file policy.Content, volumes map[string]runtime.Tree) erro
 	}
 	for dir, tree := range volumes {
 		if inside, ok := strings.CutPrefix(target, dir+"/"); ok {
-			return errors.Join(makeMountPoint(tree, inside, b.user.Owner), b.shareFile(target, file.Data, mode))
+			return errors.Join(makeMountPoint(tree, inside, b.user.Owner), b.root.ShareData(target, file.Data, mode))
 		}
 	}
 	if project := string(b.s.Run.Dir); b.s.Run.Workspace != api.NoWorkspace && strings.HasPrefix(target, project+"/") {
@@ -121,24 +121,9 @@ func (b *box) addFile(file policy.Content, volumes map[string]runtime.Tree) erro
 		return err
 	}
 	if file.ReadOnly {
-		return b.shareFile(target, file.Data, mode)
+		return b.root.ShareData(target, file.Data, mode)
 	}
 	return b.root.WriteFile(target, file.Data, mode, b.user.ownerOf(target))
-}
-
-// shareFile shows data at target, read-only.
-func (b *box) shareFile(target string, data []byte, mode fs.FileMode) error {
-	tree, err := b.root.NewTree()
-	if err != nil {
-		return err
-	}
-	if err := os.WriteFile(filepath.Join(tree.Path(), "file"), data, mode); err != nil {
-		return err
-	}
-	if tree, err = b.root.BindBelow(tree, "file"); err != nil {
-		return err
-	}
-	return b.root.Share(tree, target, false)
 }
 
 // makeMountPoint leaves a file in a volume that is harmless in a later run, when nothing covers it.

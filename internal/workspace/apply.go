@@ -1,12 +1,10 @@
 package workspace
 
 import (
-	"archive/zip"
 	"bytes"
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -67,41 +65,6 @@ func Apply(project string, archive *os.File) (err error) {
 	return errors.Join(err, a.root.RemoveAll(a.staging))
 }
 
-type sides struct{ before, after *zip.File }
-
-func readArchive(archive *os.File) (map[string]sides, error) {
-	info, err := archive.Stat()
-	if err != nil {
-		return nil, err
-	}
-	r, err := zip.NewReader(archive, info.Size())
-	if err != nil {
-		return nil, err
-	}
-	all := map[string]sides{}
-	for _, f := range r.File {
-		if file, ok := strings.CutPrefix(f.Name, archiveBefore); ok {
-			all[file] = sides{f, all[file].after}
-		} else if file, ok := strings.CutPrefix(f.Name, archiveAfter); ok {
-			all[file] = sides{all[file].before, f}
-		}
-	}
-	return all, nil
-}
-
-func unzip(f *zip.File) (*content, error) {
-	if f == nil {
-		return nil, nil
-	}
-	r, err := f.Open()
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-	data, err := io.ReadAll(r)
-	return &content{f.Mode(), data}, err
-}
-
 // current reads the project's file. One behind a symlink is not there: it could be anything, such as a hook in .git.
 func (a *applier) current(file string) (*content, error) {
 	for dir := parentOf(file); dir != ""; dir = parentOf(dir) {
@@ -148,11 +111,16 @@ func combine(base, ours, theirs *content) (*content, bool) {
 func (a *applier) stage(all map[string]sides) error {
 	var conflicts []string
 	for _, file := range slices.Sorted(maps.Keys(all)) {
-		base, err1 := unzip(all[file].before)
-		theirs, err2 := unzip(all[file].after)
+		base, err1 := unzip(all[file][archiveBefore])
+		theirs, err2 := unzip(all[file][archiveAfter])
 		ours, err3 := a.current(file)
-		if err := errors.Join(err1, err2, err3); err != nil {
+		applied, err4 := unzip(all[file][archiveApplied])
+		if err := errors.Join(err1, err2, err3, err4); err != nil {
 			return err
+		}
+		// What was applied before is the new base, unless the user has taken that back.
+		if (applied != nil || all[file][archiveAppliedAbsent] != nil) && !ours.equal(base) {
+			base = applied
 		}
 		result, ok := combine(base, ours, theirs)
 		if !ok {

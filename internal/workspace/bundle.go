@@ -17,8 +17,8 @@ import (
 // A bundle is a list of refs and a pack. The objects that the sandbox made are exactly those in the upper layer,
 // so they are packed as they are, and nothing of the repository is interpreted. The user's git checks them when it fetches.
 
-// detachedBranch holds commits that the sandbox made on no branch.
-const detachedBranch = "refs/heads/detached-head"
+// These hold the commits that the sandbox made on no branch, and its latest stash.
+const detachedBranch, stashBranch = "refs/heads/detached-head", "refs/heads/stashed"
 
 var (
 	refName   = regexp.MustCompile(`^refs/(heads|tags)/[^\x00-\x20\x7f~^:?*\[\\]+$`)
@@ -67,6 +67,9 @@ func (r repository) refs() (refs map[string]string, head string) {
 	}
 	loose, _ := r.walk(r.common, "refs")
 	collect(loose, "refs")
+	if stash, ok := refs["refs/stash"]; ok {
+		refs[stashBranch] = stash
+	}
 	head = r.read(r.dir, "HEAD")
 	if branch, ok := strings.CutPrefix(head, "ref: "); ok {
 		head = refs[branch]
@@ -77,6 +80,34 @@ func (r repository) refs() (refs map[string]string, head string) {
 		return !refName.MatchString(name) || !isObjectID(id) || strings.HasSuffix(name, ".lock") || strings.Contains(name, "..")
 	})
 	return refs, head
+}
+
+var madeCommit = regexp.MustCompile(`\t(commit|merge|rebase|cherry-pick|revert|am|WIP on|On )`)
+
+// hasNewCommits reports whether the logs of a git directory, or of a submodule in it, tell of commits that the sandbox made.
+func (l layers) hasNewCommits(was, now directory, depth int) bool {
+	made := func(d directory) (n int) {
+		for _, log := range []string{"logs/HEAD", "logs/refs/stash"} {
+			_, file := l.walk(d, log)
+			n += len(madeCommit.FindAllStringIndex(file.text(), -1))
+		}
+		return n
+	}
+	return now.hasUpper && (made(now) > made(was) || l.modulesHaveNewCommits(was, now, depth))
+}
+
+func (l layers) modulesHaveNewCommits(was, now directory, depth int) bool {
+	const deepest = 16
+	written, _ := l.entries(directory{upper: now.upper, hasUpper: now.hasUpper}, false) // what cannot be read holds none
+	for name, n := range written {
+		// Below "modules", a submodule's path leads to its git directory.
+		if _, isGitDir := l.walk(now, "HEAD"); n.isDir() && depth < deepest && (isGitDir == nil || name == "modules") {
+			if before, _ := l.walk(was, name); l.hasNewCommits(before, l.enter(now, n), depth+1) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // newObjects returns the files of the objects that the sandbox wrote.

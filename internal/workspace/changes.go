@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -18,8 +19,11 @@ import (
 	"sbxd/internal/gitfiles"
 )
 
-// maxFile is the size of the largest patch that git applies.
-const maxFile = 1 << 30
+const (
+	maxFile = 1 << 30 // the size of the largest patch that git applies
+	// patchRoom is how much content fits in that. Its last part is for small files alone.
+	patchRoom, smallRoom, smallFile = 780 << 20, 64 << 20, 1 << 20
+)
 
 // change is a file that differs. A side that does not exist is nil.
 type change struct {
@@ -30,11 +34,14 @@ type change struct {
 // comparison finds the changes. It visits only what the upper layer has, and the directories that were moved or removed.
 type comparison struct {
 	layers
-	w        *Workspace
-	hide     *gitfiles.Ignore
-	changes  []change
-	ignored  int
-	problems []string // what no patch can hold
+	w          *Workspace
+	hide       *gitfiles.Ignore
+	changes    []change
+	ignored    int
+	problems   []string               // what no patch can hold
+	needsMerge string                 // why git would not apply the patch
+	used       int64                  // of patchRoom
+	tracked    func() map[string]bool // by the sandbox's index
 }
 
 // place is a directory of the project, before and after.
@@ -43,7 +50,11 @@ type place struct {
 	now           directory
 	existed       bool // in the baseline
 	before, after ignoring
+	filtered      *gitfiles.Ignore // files that git converts
 }
+
+// inPlace reports whether the directory is the one that was there at the start.
+func (p place) inPlace() bool { return p.now.hasLower && p.now.lower == p.path }
 
 type ignoring struct {
 	rules *gitfiles.Ignore
@@ -55,8 +66,12 @@ func (i ignoring) of(file string, isDir bool) ignoring {
 	return i
 }
 
-func (w *Workspace) compare(l layers) (*comparison, error) {
+func (w *Workspace) compare(l layers, git repository) (*comparison, error) {
 	c := &comparison{layers: l, w: w, hide: gitfiles.Patterns(w.Hide...)}
+	c.tracked = sync.OnceValue(func() map[string]bool {
+		_, index := git.walk(git.dir, "index")
+		return gitfiles.ParseIndex(index.text(), "", w.Git.SHA256)
+	})
 	outer := ignoring{rules: w.outerIgnore()}
 	return c, c.visit(place{now: topDirectory, existed: true, before: outer, after: outer})
 }
@@ -86,7 +101,7 @@ func (c *comparison) visit(p place) error {
 		return nil
 	}
 	was := directory{lower: p.path, hasLower: p.existed}
-	inPlace := p.now.hasLower && p.now.lower == p.path
+	inPlace := p.inPlace()
 	listed := p.now
 	if inPlace {
 		listed.hasLower = false // what is only in the lower layers has not changed
@@ -101,6 +116,8 @@ func (c *comparison) visit(p place) error {
 	}
 	if !p.after.all {
 		p.before, p.after = c.push(p.before, p.path, was), c.push(p.after, p.path, p.now)
+		_, attributes := c.walk(was, ".gitattributes")
+		p.filtered = p.filtered.Push(p.path, gitfiles.Filtered(attributes.text()))
 	}
 	names := slices.AppendSeq(slices.Collect(maps.Keys(after)), maps.Keys(before))
 	slices.Sort(names)
@@ -110,6 +127,9 @@ func (c *comparison) visit(p place) error {
 			if old, err = c.lookup(was, name); err != nil {
 				return err
 			}
+		}
+		if name == ".git" && p.path != "" && !p.after.all && c.hasNewCommits(c.enter(was, old), c.enter(p.now, after[name]), 0) {
+			c.problem(fmt.Sprintf("the commits in the repository %q are not bundled", p.path))
 		}
 		if !gitsOwn.MatchString(name) {
 			if err := c.visitEntry(p, name, old, after[name]); err != nil {
@@ -126,7 +146,7 @@ func (c *comparison) visitEntry(p place, name string, before, after *node) error
 		return nil
 	}
 	inRepository := path.Join(string(c.w.Prefix), file)
-	inner := place{file, c.enter(p.now, after), before.isDir(), p.before.of(inRepository, after.isDir()), p.after.of(inRepository, after.isDir())}
+	inner := place{file, c.enter(p.now, after), before.isDir(), p.before.of(inRepository, after.isDir()), p.after.of(inRepository, after.isDir()), p.filtered}
 	inner.after.all = inner.after.all || c.hide.Matches(file, after.isDir())
 	descend := func() error {
 		if !before.isDir() && !after.isDir() {
@@ -136,38 +156,65 @@ func (c *comparison) visitEntry(p place, name string, before, after *node) error
 	}
 	// What goes comes first, so that a directory and a file can trade places.
 	if before.isFile() && !after.isFile() {
-		c.changes = append(c.changes, change{file, before, nil})
+		c.add(p, change{file, before, nil})
 	}
 	if err := descend(); err != nil || !after.isFile() {
 		return err
 	}
 	if !before.isFile() {
-		if before = nil; c.leftOut(inner, after) {
+		if before = nil; c.leftOut(p, inner, after) {
 			c.ignored++
 			return nil
 		}
-	}
-	if after.Size() >= maxFile {
-		c.problem(fmt.Sprintf("%q is too large for a patch, since git applies none of 1 GiB", file))
-		return nil
+		// The user has made it during the run, in a directory that the sandbox sees live.
+		if onHost := c.onHost(file); onHost.isFile() && p.inPlace() && !c.sealed(p.path) && after.bornAfter(onHost) {
+			before = onHost
+		}
 	}
 	same, err := sameFile(before, after)
 	if err == nil && !same {
-		c.changes = append(c.changes, change{file, before, after})
+		c.add(p, change{file, before, after})
 	}
 	return err
 }
 
+func (c *comparison) add(p place, ch change) {
+	size, room := ch.before.size()+ch.after.size(), int64(patchRoom)
+	if size > smallFile {
+		room -= smallRoom
+	}
+	if c.used+size > room {
+		c.problem(fmt.Sprintf("%q is too large for a patch, since git applies none of 1 GiB", ch.path))
+		return
+	}
+	c.used, c.changes = c.used+size, append(c.changes, ch)
+	if c.needsMerge != "" {
+		return
+	}
+	onHost := c.onHost(ch.path)
+	if same, _ := sameFile(onHost, ch.before); !same && (onHost.isFile() || ch.before != nil) {
+		c.needsMerge = fmt.Sprintf("%q has changed on the host too", ch.path)
+	} else if p.filtered.Matches(ch.path, false) {
+		c.needsMerge = fmt.Sprintf("git passes %q through a filter", ch.path)
+	}
+}
+
 // leftOut reports whether a file that the baseline lacks stays out of the patch.
-func (c *comparison) leftOut(p place, n *node) bool {
-	if p.after.all || isOutput(n.Name()) || n.Mode().Type() == fs.ModeSymlink && strings.EqualFold(n.Name(), ".gitmodules") {
+func (c *comparison) leftOut(dir, file place, n *node) bool {
+	if isOutput(n.Name()) || n.Mode().Type() == fs.ModeSymlink && strings.EqualFold(n.Name(), ".gitmodules") {
 		return true
 	}
-	if !p.before.all {
+	if !file.after.all && !file.before.all {
 		return false
 	}
-	onHost, _ := c.live.find(p.path) // it was ignored until now, so a patch could not create it
-	return onHost != nil
+	if c.onHost(file.path) != nil { // it was ignored at the start, so a patch could not create it
+		return true
+	}
+	if !file.after.all {
+		return false
+	}
+	moved, _ := c.lookup(directory{lower: dir.now.lower, hasLower: dir.now.hasLower && !dir.inPlace()}, n.Name())
+	return !moved.isFile() && !c.tracked()[file.path]
 }
 
 // Modes as git writes them.

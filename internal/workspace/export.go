@@ -1,7 +1,6 @@
 package workspace
 
 import (
-	"archive/zip"
 	"bufio"
 	"bytes"
 	"crypto/sha256"
@@ -9,15 +8,14 @@ import (
 	"fmt"
 	"hash"
 	"io"
+	"math"
 	"os"
-	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"sync"
+
+	"github.com/google/renameio/v2"
 
 	"sbxd/internal/api"
-	"sbxd/internal/gitfiles"
 )
 
 // Export is a workspace's changes, with a file for each of their Streams. The files have no name; Close ends them.
@@ -42,21 +40,43 @@ func (e *Export) Close() {
 // Export writes the patch and the bundle, and with archive also what Apply needs.
 func (w *Workspace) Export(archive bool) (e *Export, err error) {
 	e = &Export{Changes: api.Changes{Name: w.Name, Project: w.Project, Prefix: w.Prefix}, digest: sha256.New()}
-	if w.Mode != api.CopyOnWrite || w.Untouched() {
+	if !w.Separate() || w.Untouched() && !archive {
 		return e, nil
 	}
+	git, err := openLayers(filepath.Join(w.dir, w.Git.Layers), "", w.Caller)
+	if err != nil {
+		return nil, err
+	}
+	defer git.close()
+	if w.Mode == api.CopyOnWrite {
+		err = w.exportFiles(e, w.repository(git, topDirectory), archive)
+	}
+	if err == nil {
+		err = e.add(w.dir, api.Bundle, func(out *bufio.Writer) error { w.exportCommits(e, git, out); return nil })
+	}
+	if err != nil {
+		e.Close()
+		return nil, err
+	}
+	if e.Problems != nil {
+		e.Problems = append(e.Problems, fmt.Sprintf("root finds all that it wrote in %s", filepath.Join(w.dir, "*", upperLayer)))
+	}
+	return e, nil
+}
+
+func (w *Workspace) exportFiles(e *Export, git repository, archive bool) error {
 	l, err := openLayers(filepath.Join(w.dir, projectLayers), string(w.Project), w.Caller)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer l.close()
-	c, err := w.compare(l)
+	c, err := w.compare(l, git)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	e.Ignored, e.Problems = c.ignored, c.problems
+	e.Ignored, e.Problems, e.NeedsMerge = c.ignored, c.problems, c.needsMerge
 	e.inProject = !slices.ContainsFunc(c.changes, func(c change) bool {
-		now, _ := l.live.find(c.path) // what cannot be read is not known to be there
+		now := l.onHost(c.path)
 		same, _ := sameFile(now, c.after)
 		return !same && (c.after != nil || now.isFile())
 	})
@@ -71,34 +91,38 @@ func (w *Workspace) Export(archive bool) (e *Export, err error) {
 		}
 		return nil
 	})
-	if err == nil {
-		err = e.add(w.dir, api.Bundle, func(out *bufio.Writer) error {
-			git, err := openLayers(filepath.Join(w.dir, w.Git.Layers), "", w.Caller)
-			if err != nil {
-				return err
-			}
-			defer git.close()
-			if e.Refs, err = w.writeBundle(git, out); err != nil { // the patch is good without it
-				e.Refs, e.Problems = nil, append(e.Problems, err.Error())
-			}
-			return nil
-		})
+	if err != nil || !archive {
+		return err
 	}
-	if err == nil && archive {
-		err = e.add(w.dir, api.Archive, func(out *bufio.Writer) error { return writeArchive(out, c.changes) })
+	return e.add(w.dir, api.Archive, func(out *bufio.Writer) error { return w.writeArchive(out, l, c.changes) })
+}
+
+// exportCommits turns a failure into a problem, since the patch is good without the bundle.
+func (w *Workspace) exportCommits(e *Export, git layers, out io.Writer) {
+	refs, err := w.writeBundle(git, out)
+	if e.Refs = refs; err != nil {
+		e.Refs, e.Problems = nil, append(e.Problems, err.Error())
 	}
-	if err != nil {
-		e.Close()
-		return nil, err
+	if git.modulesHaveNewCommits(w.repository(git, directory{hasLower: true}).dir, w.repository(git, topDirectory).dir, 0) {
+		e.Problems = append(e.Problems, "the commits in its submodules are not bundled")
 	}
-	if e.Problems != nil {
-		e.Problems = append(e.Problems, fmt.Sprintf("root finds all that it wrote in %s", filepath.Join(w.dir, projectLayers, upperLayer)))
-	}
-	return e, nil
 }
 
 // MarkTaken notes that these changes are safe elsewhere.
 func (w *Workspace) MarkTaken(e *Export) error {
+	if i := slices.Index(e.Streams, api.Archive); i >= 0 {
+		applied, err := renameio.NewPendingFile(filepath.Join(w.dir, appliedFile), renameio.WithTempDir(w.dir))
+		if err != nil {
+			return err
+		}
+		defer applied.Cleanup() //nolint:errcheck // It goes with the workspace at the latest.
+		if _, err := io.Copy(applied, io.NewSectionReader(e.Files[i], 0, math.MaxInt64)); err != nil {
+			return err
+		}
+		if err := applied.CloseAtomicallyReplace(); err != nil {
+			return err
+		}
+	}
 	return os.WriteFile(filepath.Join(w.dir, takenFile), e.digest.Sum(nil), 0o600)
 }
 
@@ -128,64 +152,3 @@ func (e *Export) add(dir string, stream api.Stream, write func(*bufio.Writer) er
 	}
 	return err
 }
-
-// The directories of an archive. Each changed file is in one or both.
-const archiveBefore, archiveAfter = "before/", "after/"
-
-func writeArchive(out io.Writer, changes []change) error {
-	archive := zip.NewWriter(out)
-	for _, c := range changes {
-		for side, n := range map[string]*node{archiveBefore: c.before, archiveAfter: c.after} {
-			if n == nil {
-				continue
-			}
-			header := &zip.FileHeader{Name: side + c.path}
-			header.SetMode(n.Mode())
-			entry, err := archive.CreateHeader(header)
-			if err == nil {
-				err = n.copyTo(entry)
-			}
-			if err != nil {
-				return err
-			}
-		}
-	}
-	return archive.Close()
-}
-
-// runByTheHost lists files that tools on the host run or obey without being asked to.
-var runByTheHost = []struct{ what, patterns string }{
-	{"a git hook or setting", "**/.husky/**\n**/.githooks/**\n**/githooks/**\n.pre-commit-config.y*ml\n*lefthook*.y*ml\n.gitattributes\n.gitmodules"},
-	{"CI", "**/.github/workflows/**\n**/.github/actions/**\n.gitlab-ci.yml\nazure-pipelines*.y*ml\nJenkinsfile\n.travis.yml\n" +
-		"bitbucket-pipelines.yml\n**/.circleci/**\n**/.buildkite/**\n**/.ci/**"},
-	{"run by the shell", ".envrc\n.mise.toml\nmise.toml\n.autoenv*"},
-	{"run by an editor", "**/.vscode/**\n*.code-workspace\n**/.idea/**\n**/.devcontainer/**\n**/.zed/**\n.dir-locals.el\n.nvim.lua\n.exrc"},
-	{"an agent's settings or hooks", "**/.claude/**\n**/.codex/**\n**/.gemini/**\n**/.cursor/**\n**/.opencode/**\nopencode.json*\n.mcp.json"},
-	{"run by a package manager", ".npmrc\n.yarnrc.yml\n.pnpmfile.cjs\n**/.cargo/config*"},
-	{isPolicy, "*sbxd*.json*\n**/.sbxd/**"},
-}
-
-const isPolicy = "an sbxd policy"
-
-var policyKey = regexp.MustCompile(`"(allow|allowFrom|deny|kits)"\s*:\s*\[|"inject"\s*:\s*\[\s*\{`)
-
-// caution says why a change deserves a look before it is applied, or returns "".
-func (w *Workspace) caution(c change) string {
-	for i, rules := range cautionRules() {
-		if rules.Matches(c.path, false) {
-			return runByTheHost[i].what
-		}
-	}
-	if ext := path.Ext(c.path); slices.Contains(w.Policies, api.Bytes(c.path)) ||
-		(ext == ".json" || ext == ".jsonc") && policyKey.MatchString(c.before.text()+c.after.text()) {
-		return isPolicy
-	}
-	return ""
-}
-
-var cautionRules = sync.OnceValue(func() (all []*gitfiles.Ignore) {
-	for _, kind := range runByTheHost {
-		all = append(all, gitfiles.Patterns(kind.patterns))
-	}
-	return all
-})

@@ -9,6 +9,8 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -118,6 +120,25 @@ func (n *node) isFile() bool {
 	return n != nil && (n.Mode().IsRegular() || n.Mode().Type() == fs.ModeSymlink)
 }
 
+func (n *node) size() int64 {
+	if n == nil {
+		return 0
+	}
+	return n.Size()
+}
+
+// bornAfter reports whether n was made after the last change to other. Without birth times, it was not.
+func (n *node) bornAfter(other *node) bool {
+	dir, err := n.layer.root.OpenFile("./"+parentOf(n.path), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return false
+	}
+	defer dir.Close()
+	var st unix.Statx_t
+	_ = unix.Statx(int(dir.Fd()), n.Name(), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BTIME, &st)
+	return time.Unix(st.Btime.Sec, int64(st.Btime.Nsec)).After(time.Unix(other.Sys().(*syscall.Stat_t).Ctim.Unix()))
+}
+
 func (n *node) attribute(name string) string {
 	f, err := n.layer.root.OpenFile(n.path, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
@@ -193,6 +214,15 @@ func (l layers) entries(d directory, withLive bool) (map[string]*node, error) {
 		return nodes, err
 	}
 	return nodes, l.live.list(d.lower, nodes)
+}
+
+// onHost finds a file of the project as it is now. One that cannot be read, or lies behind a symlink, is not there.
+func (l layers) onHost(file string) *node {
+	if dir := parentOf(file); dir != "" && !l.onHost(dir).isDir() {
+		return nil
+	}
+	n, _ := l.live.find(file)
+	return n
 }
 
 // sealed reports whether the baseline has all of dir.

@@ -53,8 +53,14 @@ type lister struct {
 	outputs bool     // earlier patches are hidden
 	global  string   // the user's ignore file
 
-	mu    sync.Mutex
-	items listing
+	mounts   []string // what lies under them must not show
+	thorough bool     // ignored directories are searched for sockets and git's keys
+	writable bool     // and for privileged programs
+
+	mu         sync.Mutex
+	items      listing
+	unshared   []string // mounts that are left empty
+	privileged []string
 }
 
 // scope is a directory to list, and what applies in it.
@@ -64,6 +70,7 @@ type scope struct {
 	tracked map[string]bool
 	ignored bool
 	inGit   bool
+	whole   bool // it is on another filesystem, so nothing in it can be left to the source
 }
 
 // OutputPrefix starts the names of patches and bundles. One run's must not turn up in the next.
@@ -135,9 +142,18 @@ func (l *lister) leave(dir string) {
 	}
 }
 
-func (l *lister) cover(file string) {
-	l.add(file, item{Mode: whiteout})
-	l.leave(parentOf(file)) // in a directory that is not merged, a whiteout would be listed
+// cover hides a file. In a directory that is copied whole, leaving it out does that.
+func (l *lister) cover(file string, whole bool) {
+	if !whole {
+		l.add(file, item{Mode: whiteout})
+		l.leave(parentOf(file)) // in a directory that is not merged, a whiteout would be listed
+	}
+}
+
+func (l *lister) note(list *[]string, file string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	*list = append(*list, file)
 }
 
 // openBelow opens a file below dir. Whatever is not to be had (gone, closed to the caller, a symlink by now) is -1.
@@ -154,7 +170,11 @@ func openBelow(dir int, file string, flags int) (int, error) {
 func (l *lister) listDir(s scope) (below []scope, err error) {
 	fd, err := openBelow(int(l.source.Fd()), s.dir, unix.O_RDONLY|unix.O_DIRECTORY)
 	if fd < 0 {
-		l.leave(parentOf(s.dir))
+		if !s.whole {
+			l.leave(parentOf(s.dir))
+		} else if slices.Contains(l.mounts, s.dir) {
+			l.add(s.dir, item{Mode: fs.ModeDir | 0o755})
+		}
 		return nil, err
 	}
 	dir := os.NewFile(uintptr(fd), s.dir)
@@ -190,10 +210,22 @@ func (l *lister) listDir(s scope) (below []scope, err error) {
 		} else {
 			next.ignored = s.ignored || s.ignore.Matches(inRepository, e.IsDir())
 		}
-		next.ignored = next.ignored && !l.all
+		next.ignored = next.ignored && !l.all && !s.whole
+		mounted := slices.Contains(l.mounts, next.dir)
+		next.whole = s.whole || mounted
 		switch {
 		case slices.Contains(l.conceal, next.dir) || !next.inGit && (l.hide.Matches(next.dir, e.IsDir()) || l.outputs && !tracked && isOutput(e.Name())):
-			l.cover(next.dir)
+			l.cover(next.dir, s.whole)
+		case mounted && e.IsDir() && next.ignored && !tracked:
+			l.add(next.dir, item{Mode: fs.ModeDir | 0o755})
+			l.note(&l.unshared, next.dir)
+		case mounted && e.IsDir():
+			next.ignored = false
+			below = append(below, next)
+		case mounted || l.thorough && !e.IsDir() && (next.inGit && gitFilters[e.Name()] != 0 || !e.Type().IsRegular() && e.Type() != fs.ModeSymlink):
+			l.addFile(fd, next)
+		case l.writable && e.Type().IsRegular() && privileged(fd, e.Name()):
+			l.note(&l.privileged, next.dir)
 		case e.IsDir() && (!next.ignored || tracked || l.searches(next)):
 			below = append(below, next)
 		case e.IsDir() && foreign: // git must be able to write objects in another user's repository
@@ -230,7 +262,8 @@ func (l *lister) enter(s scope, dir int, has func(string) bool) scope {
 
 // searches reports whether something could be hidden in an ignored directory.
 func (l *lister) searches(s scope) bool {
-	return l.hide != nil && !s.inGit || slices.ContainsFunc(l.conceal, func(file string) bool { return strings.HasPrefix(file, s.dir+"/") })
+	inside := func(file string) bool { return strings.HasPrefix(file, s.dir+"/") }
+	return l.thorough || l.hide != nil && !s.inGit || slices.ContainsFunc(l.conceal, inside) || slices.ContainsFunc(l.mounts, inside)
 }
 
 func (l *lister) addFile(dir int, s scope) {
@@ -248,11 +281,11 @@ func (l *lister) addFile(dir int, s scope) {
 	case unix.S_IFREG:
 		it := item{Mode: fs.FileMode(st.Mode).Perm(), Stamp: stampOf(&st)}
 		if s.inGit {
-			it.Filter = map[string]filter{"config": withoutKeys, "config.worktree": withoutKeys, "FETCH_HEAD": withoutKeys, "exclude": withGlobalIgnore}[name]
+			it.Filter = gitFilters[name]
 		}
 		l.add(s.dir, it)
 	default: // a socket or a pipe would lead to the host
-		l.cover(s.dir)
+		l.cover(s.dir, s.whole && !slices.Contains(l.mounts, s.dir))
 	}
 }
 

@@ -130,11 +130,7 @@ func quote(name string) string {
 }
 
 func (p patcher) writeLiteral(n *node) error {
-	var size int64
-	if n != nil {
-		size = n.Size()
-	}
-	fmt.Fprintf(p.out, "literal %d\n", size)
+	fmt.Fprintf(p.out, "literal %d\n", n.size())
 	lines := &base85Writer{out: p.out}
 	deflated, _ := zlib.NewWriterLevel(lines, zlib.BestSpeed) // the level is valid
 	err := errors.Join(n.copyTo(deflated), deflated.Close(), lines.flush())

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/audit"
 	"sbxd/internal/caller"
 	"sbxd/internal/gitfiles"
 	"sbxd/runtime"
@@ -25,10 +26,11 @@ type Host struct {
 	Caller    caller.Caller
 	User      runtime.Owner // who owns the caller's files inside
 	Scratch   string        // for what need not outlive the sandbox
-	Baselines string        // caches copies of projects
-	Own       []string      // sbxd's own files, by their real paths
-	Secret    []string      // other files that must not be seen, likewise
-	Trusted   []string      // and files that must not be changed, since keys come from them or through them
+	Notice    func(string)
+	Baselines string   // caches copies of projects
+	Own       []string // sbxd's own files, by their real paths
+	Secret    []string // other files that must not be seen, likewise
+	Trusted   []string // and files that must not be changed, since keys come from them or through them
 }
 
 // Share is a file or directory of the host, and how a sandbox gets it.
@@ -68,14 +70,18 @@ func (h Host) open(path string) (source, error) {
 	if s.info, err = f.Stat(); err != nil {
 		return s, errors.Join(err, f.Close())
 	}
-	if h.Caller.UID == 0 { // only root may act as the owner, whoever that is
-		stat := s.info.Sys().(*syscall.Stat_t)
+	if stat := s.info.Sys().(*syscall.Stat_t); h.Caller.UID == 0 { // only root may act as the owner, whoever that is
 		s.owner = runtime.Owner{UID: int(stat.Uid), GID: int(stat.Gid)}
+	} else if slices.Contains(h.Caller.Groups, int(stat.Gid)) {
+		s.owner.GID = int(stat.Gid)
 	}
+	var filesystem unix.Statfs_t
 	if now, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", f.Fd())); now != resolved {
 		err = fmt.Errorf("%s was moved while it was being opened", path)
 	} else if !s.info.IsDir() && !s.info.Mode().IsRegular() {
 		err = fmt.Errorf("%s is neither a file nor a directory, and cannot be shared", path)
+	} else if unix.Fstatfs(int(f.Fd()), &filesystem) != nil || filesystem.Type == unix.PROC_SUPER_MAGIC || filesystem.Type == unix.SYSFS_MAGIC {
+		err = fmt.Errorf("%s is the kernel's, and cannot be shared; share a copy of it", path)
 	}
 	for _, own := range slices.Concat(h.Own, h.Secret) {
 		if resolved == own || strings.HasPrefix(resolved, own+"/") {
@@ -116,20 +122,12 @@ func (h Host) Mount(s Share) error {
 	}
 	c := copier{owner: h.User.OnHost(), target: filepath.Join(scratch, "copy"), lister: &lister{
 		who: h.Caller, source: from.File, mapped: from.owner, prefix: s.prefix, global: s.global,
-		hide: gitfiles.Patterns(s.Hide...), conceal: below(from.Name(), h.Own, h.Secret, s.Omit),
+		hide: gitfiles.Patterns(s.Hide...), conceal: below(from.Name(), h.Own, h.Secret, s.Omit), mounts: mountsBelow(from.Name(), h.Own),
 	}}
 	var tree runtime.Tree
 	switch {
 	case s.Mode != api.CopyOnWrite:
-		if tree, err = h.lower(from, c, s.Mode); err == nil && from.info.IsDir() && (c.hide != nil || c.conceal != nil) {
-			var items listing
-			items, err = c.list(scope{ignored: true})
-			for file, it := range items {
-				if it.Mode == whiteout {
-					h.Root.Mask(filepath.Join(s.Target, file))
-				}
-			}
-		}
+		tree, err = h.live(&s, from, c)
 	case from.info.IsDir():
 		if s.layers == "" { // nothing comes back from it, so it needs no baseline
 			s.layers, s.top = scratch, scope{ignored: true}
@@ -143,6 +141,10 @@ func (h Host) Mount(s Share) error {
 	}
 	if err := h.Root.Share(tree, s.Target, s.Mode != api.ReadOnly); err != nil {
 		return err
+	}
+	if unshared := c.unshared; len(unshared) > 0 {
+		h.Notice(fmt.Sprintf("%s is another filesystem, so it is empty inside; to share it, add it with --mount",
+			audit.Printable(filepath.Join(from.Name(), slices.Min(unshared)))))
 	}
 	return h.protect(s, tree, below(from.Name(), s.ReadOnly))
 }
@@ -187,7 +189,7 @@ func (h Host) copyAll(from source, c copier) (runtime.Tree, error) {
 	var err error
 	if from.info.IsDir() {
 		var items listing
-		c.all = true
+		c.all, c.unshared = true, nil
 		if items, err = c.list(scope{}); err == nil {
 			maps.DeleteFunc(items, func(_ string, it item) bool { return it.Mode == whiteout }) // nothing lies below this one
 			err = c.update(nil, items)
@@ -205,6 +207,11 @@ func (h Host) overlay(s Share, from source, c copier) (runtime.Tree, error) {
 	top := c
 	top.target, c.outputs = filepath.Join(s.layers, baseLayer), true
 	items, err := top.list(s.top)
+	for _, file := range c.hide.Literals() { // should it appear on the host later
+		if _, there := items[file]; !there && items[parentOf(file)].Partial {
+			items[file] = item{Mode: whiteout}
+		}
+	}
 	if err = errors.Join(err, os.MkdirAll(s.layers, 0o700)); err == nil {
 		var had listing
 		if s.reused != nil {

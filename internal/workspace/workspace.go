@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/audit"
 	"sbxd/internal/caller"
 	"sbxd/internal/gitfiles"
 )
@@ -29,7 +30,8 @@ import (
 const (
 	version       = 1
 	recordFile    = "workspace.json"
-	takenFile     = "taken" // the digest of the changes that were last saved or applied
+	appliedFile   = "applied.zip" // the archive that was last applied
+	takenFile     = "taken"       // the digest of the changes that were last saved or applied
 	projectLayers = "project"
 	gitLayers     = "git" // for a git directory outside the project
 	baseLayer     = "base"
@@ -147,6 +149,9 @@ func (w *Workspace) Save() error {
 	return renameio.WriteFile(filepath.Join(w.dir, recordFile), data, 0o600, renameio.WithTempDir(w.dir))
 }
 
+// Separate reports whether anything that the sandbox wrote is kept apart from the caller's files.
+func (w *Workspace) Separate() bool { return w.Mode == api.CopyOnWrite || w.Git.Layers == gitLayers }
+
 // Untouched reports whether the sandbox wrote nothing at all in the project.
 func (w *Workspace) Untouched() bool {
 	return !slices.ContainsFunc([]string{projectLayers, gitLayers}, func(layers string) bool {
@@ -173,13 +178,16 @@ func (w *Workspace) Mount(h Host, p Project) (user gitfiles.User, err error) {
 			repository, found = gitfiles.Find(project)
 		}
 		user = gitfiles.ReadUser(h.Caller.Home, repository.Dir)
-		if w.Ignores = []ignoreFile{{Text: api.Bytes(user.Excludes)}}; found && w.Mode == api.CopyOnWrite {
+		if w.Ignores = []ignoreFile{{Text: api.Bytes(user.Excludes)}}; found {
 			share.top.tracked = w.survey(repository)
 		}
 		return nil
 	})
 	if err != nil || project == "" {
 		return user, err
+	}
+	if share.top.tracked[string(w.Prefix)] {
+		h.Notice("the project is only a part of its repository, so git finds none inside; for all of it, add --dir " + audit.ShellQuote(repository.Root))
 	}
 	w.Policies = api.Convert[api.Bytes](below(project, p.Policies))
 	w.Omit = api.Convert[api.Bytes](below(project, h.Own, h.Secret, p.Hidden, p.Covered))
