@@ -34,10 +34,15 @@ type Datapath struct {
 
 // Load loads a new set of programs and maps, in which everything is closed.
 func Load() (*Datapath, error) {
-	d := &Datapath{ranges: map[datapathRangeKey]Lane{}}
-	if err := loadObjects(&d.objects); err != nil {
+	var objects datapathObjects
+	if err := loadObjects(&objects); err != nil {
 		return nil, explainLoad(err)
 	}
+	return newDatapath(objects)
+}
+
+func newDatapath(objects datapathObjects) (*Datapath, error) {
+	d := &Datapath{objects: objects, ranges: map[datapathRangeKey]Lane{}}
 	var err error
 	if d.events, err = ringbuf.NewReader(d.objects.EventsV1); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the BPF event ring: %w", err), d.objects.Close())

@@ -229,7 +229,8 @@ func TestManyStartsStopsAndKillsLeaveNothing(t *testing.T) {
 	}
 	w.ok("--workspace none", "true")
 	require.NoError(t, w.Settle())
-	descriptors := count("fd")
+	const spare = 32 // one set of programs and maps, which may still be loading
+	descriptors := count("fd") + spare
 
 	const workers, each = 8, 63
 	var ids sync.Map
@@ -284,7 +285,7 @@ func TestManyStartsStopsAndKillsLeaveNothing(t *testing.T) {
 	// SIGQUIT makes a Go program list its goroutines.
 	require.NoError(t, syscall.Kill(service, syscall.SIGQUIT))
 	w.eventually(func() error { return map[bool]error{true: errors.New("still there")}[syscall.Kill(service, 0) == nil] })
-	require.Equal(t, 1, strings.Count(w.read("race.service"), "created by sbxd/"), "only the one that accepts")
+	require.Equal(t, 3, strings.Count(w.read("race.service"), "created by sbxd/"), "one accepts, and two keep the spare programs")
 	require.NoError(t, errors.Join(os.Remove(w.Dir+"/race.service"), os.Remove(w.Paths.Socket)))
 	for id := range ids.Range {
 		w.requireNoCgroup(id.(string))

@@ -42,9 +42,10 @@ var (
 // Config describes a sandbox to its firewall.
 type Config struct {
 	ID, Name    string
-	Network     *os.File // its namespace
-	RunDir      string   // the installation's, for what is host-wide
-	PinDir      string   // on a bpffs, for the maps; may be empty
+	Network     *os.File  // its namespace
+	RunDir      string    // the installation's, for what is host-wide
+	PinDir      string    // on a bpffs, for the maps; may be empty
+	Spare       bpf.Spare // may be nil
 	Admin       config.Config
 	Policy      *policy.Policy
 	Explain     bool // refuse with a 403 where that is possible
@@ -118,7 +119,11 @@ func Start(config Config, steps *undo.Stack) (*Firewall, error) {
 }
 
 func (f *Firewall) load() (err error) {
-	if f.datapath, err = bpf.Load(); err != nil || f.config.PinDir == "" {
+	load := bpf.Load
+	if f.config.Spare != nil {
+		load = f.config.Spare.Use
+	}
+	if f.datapath, err = load(); err != nil || f.config.PinDir == "" {
 		return err
 	}
 	if err := f.datapath.Pin(f.config.PinDir); err != nil {

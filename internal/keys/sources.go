@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -31,9 +32,10 @@ const (
 
 // Host is what sources may draw on. They use it with the caller's rights alone.
 type Host struct {
-	Caller caller.Caller
-	Env    []string // the caller's
-	Store  Store
+	Caller    caller.Caller
+	Env       []string // the caller's
+	Store     Store
+	Transport http.RoundTripper // to token servers; nil for the default
 }
 
 func (h Host) getenv(name string) string {
@@ -91,6 +93,7 @@ func (h Host) source(s *policy.Secret) (creds.Source, error) {
 		return creds.GitHubApp{
 			APIURL: cmp.Or(g.APIURL, "https://api.github.com"), AppID: g.AppID, InstallationID: g.InstallationID,
 			PrivateKey: func() ([]byte, error) { return h.readFile(g.KeyFile) }, Repositories: g.Repositories, Permissions: g.Permissions,
+			Transport: h.Transport,
 		}.Source(), nil
 	}
 	env := h.Env
@@ -177,6 +180,7 @@ func (h Host) oauth2Source(o *policy.OAuth2) (creds.Source, error) {
 	refreshToken, err2 := part(o.RefreshToken)
 	grant := creds.OAuth2{
 		TokenURL: o.TokenURL, ClientID: o.ClientID, Scopes: o.Scopes, Params: url.Values{}, ClientSecret: clientSecret, RefreshToken: refreshToken,
+		Transport: h.Transport,
 	}
 	for name, value := range o.Params {
 		grant.Params.Set(name, value)

@@ -66,7 +66,10 @@ func cutMethods(text string) (methods []string, rest string, err error) {
 	if !strings.ContainsFunc(text, unicode.IsSpace) { // as with nearly every rule of a long list
 		return nil, text, nil
 	}
-	m := methodList.FindStringSubmatch(text)
+	var m []string
+	if strings.ContainsFunc(text, unicode.IsSpace) {
+		m = methodList.FindStringSubmatch(text)
+	}
 	if m == nil {
 		return nil, text, nil
 	}
@@ -147,6 +150,9 @@ func splitAuthority(text string) (host, port, path string) {
 		return text, "", ""
 	}
 	for _, form := range addressForms {
+		if !strings.ContainsAny(text, "[/") && strings.Count(text, ":") < 2 {
+			break // none could match, and a long list of names is read faster
+		}
 		if m := form.FindStringSubmatch(text); m != nil {
 			return m[1] + m[2], m[3], m[4]
 		}

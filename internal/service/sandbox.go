@@ -44,7 +44,7 @@ func (s *service) run(conn *api.Conn, who caller.Caller, run *api.Run) (err erro
 	if err := s.admit(&job, admin.Limits); err != nil {
 		return err
 	}
-	process, err := startSupervisor(conn, dir, job)
+	process, err := s.startSupervisor(conn, dir, job)
 	if err != nil {
 		return fmt.Errorf("start the supervisor: %w", err)
 	}
@@ -57,7 +57,12 @@ func (s *service) run(conn *api.Conn, who caller.Caller, run *api.Run) (err erro
 	return errHandedOver
 }
 
-func startSupervisor(conn *api.Conn, dir string, job supervisor.Job) (*exec.Cmd, error) {
+func (s *service) startSupervisor(conn *api.Conn, dir string, job supervisor.Job) (*exec.Cmd, error) {
+	spare := s.takeSpare()
+	defer spare.Close()
+	for _, f := range spare {
+		job.Spare = append(job.Spare, f.Name())
+	}
 	input, err := json.Marshal(job)
 	if err != nil {
 		return nil, err
@@ -78,7 +83,7 @@ func startSupervisor(conn *api.Conn, dir string, job supervisor.Job) (*exec.Cmd,
 	}
 	defer cgroup.Close()
 	cmd := exec.Command("/proc/self/exe", supervisor.Command, job.Run.Name)
-	cmd.Args[0], cmd.Dir, cmd.Stdin, cmd.Stderr, cmd.ExtraFiles = "sbxd", "/", bytes.NewReader(input), os.Stderr, []*os.File{client, lock}
+	cmd.Args[0], cmd.Dir, cmd.Stdin, cmd.Stderr, cmd.ExtraFiles = "sbxd", "/", bytes.NewReader(input), os.Stderr, append([]*os.File{client, lock}, spare...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS, UseCgroupFD: true, CgroupFD: int(cgroup.Fd())}
 	return cmd, thread.Disposable(func() error {
 		// It and its children must not have the kernel keys of whoever started the service.

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbxd/bpf"
 	"sbxd/internal/config"
 	"sbxd/internal/disk"
 	"sbxd/internal/firewall"
@@ -25,8 +26,9 @@ import (
 const idleTime = 2 * time.Second
 
 type service struct {
-	paths install.Paths
-	idle  *time.Timer
+	paths  install.Paths
+	idle   *time.Timer
+	spares chan bpf.Spare
 
 	mu   sync.Mutex
 	busy int // requests and sandboxes
@@ -54,7 +56,7 @@ func Serve(ctx context.Context, paths install.Paths, onDemand bool) error {
 		return err
 	}
 	defer lock.Close()
-	s := &service{paths: paths, idle: time.NewTimer(idleTime), pending: map[int]int{}}
+	s := &service{paths: paths, idle: time.NewTimer(idleTime), pending: map[int]int{}, spares: make(chan bpf.Spare)}
 	if err := s.recover(); err != nil {
 		return err
 	}
@@ -78,6 +80,8 @@ func Serve(ctx context.Context, paths install.Paths, onDemand bool) error {
 		if err := logToFile(paths.Log()); err != nil {
 			return err
 		}
+	} else {
+		go s.keepSpare()
 	}
 	go s.accept(listener)
 	for {

@@ -65,7 +65,7 @@ func (b *box) build() error {
 			Explain: s.Run.OnDeny != api.Refuse, Ask: s.Run.OnDeny == api.Ask,
 		}
 		if b.main {
-			config.PinDir = s.PinDir
+			config.PinDir, config.Spare = s.PinDir, s.spare
 		}
 		b.firewall, err = firewall.Start(config, &b.networkSteps)
 		return err

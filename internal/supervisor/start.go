@@ -12,6 +12,7 @@ import (
 	"sbxd/internal/config"
 	"sbxd/internal/keys"
 	"sbxd/internal/output"
+	"sbxd/internal/upstream"
 	"sbxd/internal/workspace"
 	"sbxd/runtime"
 )
@@ -46,6 +47,7 @@ func (s *sandbox) user() user { return userFor(s.Caller, s.Run.Root) }
 // openKeys fetches every key first, so that one that is missing stops the run before anything slow.
 func (s *sandbox) openKeys() (err error) {
 	host := keys.Host{Caller: s.Caller, Env: api.Convert[string](s.Run.HostEnv), Store: keys.OpenStore(s.Paths, s.Caller.UID)}
+	host.Transport = upstream.New(s.admin.UpstreamProxy, s.admin.NoProxy).Transport()
 	if s.keys, err = keys.Open(s.stopping, host, s.Run.Credentials, s.Run.Secrets); err != nil {
 		return err
 	}

@@ -22,6 +22,7 @@ import (
 	"syscall"
 	"time"
 
+	"sbxd/bpf"
 	"sbxd/creds"
 	"sbxd/internal/api"
 	"sbxd/internal/caller"
@@ -41,6 +42,7 @@ type Job struct {
 	ID     string
 	Paths  install.Paths
 	PinDir string
+	Spare  []string // the names of the descriptors from 5 on, which are a bpf.Spare
 	Caller caller.Caller
 	Run    api.Run
 }
@@ -66,6 +68,7 @@ var errTimeout = errors.New("timeout")
 type sandbox struct {
 	Job
 	admin     config.Config
+	spare     bpf.Spare
 	client    *client
 	journal   *journal
 	ca        *creds.CA
@@ -100,6 +103,10 @@ func Main() error {
 	s := &sandbox{ended: make(chan struct{})}
 	if err := json.NewDecoder(os.Stdin).Decode(&s.Job); err != nil {
 		return fmt.Errorf("read the job: %w", err)
+	}
+	for i, name := range s.Spare {
+		syscall.CloseOnExec(lockFD + 1 + i)
+		s.spare = append(s.spare, os.NewFile(uintptr(lockFD+1+i), name))
 	}
 	s.stopping, s.stop = context.WithCancelCause(context.Background())
 	s.client = newClient(conn, s.Job)
