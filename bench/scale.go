@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -18,8 +19,13 @@ const (
 	manyNames       = 10_000
 )
 
-// idle starts sandboxes that wait, each with its client attached.
+// idle starts sandboxes that wait, each with its client attached, under a service like an installed one.
 func (s *site) idle(count int) error {
+	if _, none := s.Service(); none != nil {
+		if _, err := s.Serve(os.Stderr); err != nil {
+			return err
+		}
+	}
 	const atOnce = 4
 	for ; count > 0; count -= atOnce {
 		var waits []func() error

@@ -165,14 +165,11 @@ func TestARunThatOutlivesTheServiceIsCleanedUp(t *testing.T) {
 
 // serve starts a service that does not leave when idle.
 func (w world) serve() (pid int) {
-	cmd := w.Sbxd("serve")
 	log, err := os.Create(w.Dir + "/race.service") // checked with the race reports
 	require.NoError(w.t, err)
 	defer log.Close()
-	cmd.Stderr = log
-	require.NoError(w.t, w.OnHost(cmd.Cmd.Start)) // it is no client, to be killed before the sandboxes are gone
-	go cmd.Wait()
-	w.eventually(func() (err error) { pid, err = w.Service(); return err })
+	pid, err = w.Serve(log)
+	require.NoError(w.t, err)
 	return pid
 }
 

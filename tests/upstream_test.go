@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"os/exec"
@@ -145,6 +146,20 @@ func TestUpstreamProxyCarriesEveryKindOfConnection(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTokensAreFetchedThroughTheUpstreamProxy(t *testing.T) {
+	w := newKeyWorld(t)
+	log := w.serveSquid(proxyPassword)
+	w.behindProxy("http://me:made-up-p%40ss@192.0.2.1:3128")
+	w.Origin.HandleFunc("POST login.test/token", func(rw http.ResponseWriter, _ *http.Request) {
+		rw.Header().Set("Content-Type", "application/json")
+		fmt.Fprint(rw, `{"access_token": "machine", "expires_in": 3600}`)
+	})
+	s := w.start(w.from(`{"oauth2": {"tokenUrl": "https://login.test/token", "clientId": "app", "clientSecret": {"env": "TOKEN"}}}`))
+	require.Equal(t, "machine", w.keySent(s))
+	s.stop()
+	w.awaitLines(log, "CONNECT login.test:443")
 }
 
 func TestUpstreamProxyThatSpeaksTLS(t *testing.T) {

@@ -29,6 +29,17 @@ func listenerAt(socket string) (pid int, err error) {
 // Service returns the process id of the lab's service.
 func (l *Lab) Service() (int, error) { return listenerAt(l.Paths.Socket) }
 
+// Serve starts a service that stays when it is idle, as an installed one does. It writes its errors to log.
+func (l *Lab) Serve(log *os.File) (pid int, err error) {
+	cmd := l.Sbxd("serve").Cmd // it is no client, to be killed before the sandboxes are gone
+	cmd.Stderr = log
+	if err := l.OnHost(cmd.Start); err != nil {
+		return 0, err
+	}
+	go cmd.Wait() //nolint:errcheck // It is only reaped.
+	return cmd.Process.Pid, Eventually(func() error { _, err := l.Service(); return err })
+}
+
 // Supervisor returns the process id of the supervisor of the sandbox id.
 func (l *Lab) Supervisor(id string) (int, error) { return listenerAt(l.Paths.ControlSocket(id)) }
 
