@@ -175,3 +175,24 @@ func TestEveryTestThatTheManualNamesExists(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
+	link, heading, notInAnchor := regexp.MustCompile(`(?:\]\(|src=")([^:)"\s]+)[)"]`), regexp.MustCompile(`(?m)^#+ (.*)$`), regexp.MustCompile(`[^\pL\d _-]`)
+	for path, page := range manual(t, ".md") {
+		for _, m := range link.FindAllStringSubmatch(inlineCode.ReplaceAllString(prose(page), ""), -1) {
+			file, anchor, _ := strings.Cut(m[1], "#")
+			target := path
+			if file != "" {
+				target = filepath.Join(filepath.Dir(path), file)
+			}
+			if _, err := os.Stat(target); !assert.NoError(t, err, path) || anchor == "" {
+				continue
+			}
+			var anchors []string
+			for _, h := range heading.FindAllStringSubmatch(prose(readFile(t, target)), -1) {
+				anchors = append(anchors, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-"))
+			}
+			assert.Contains(t, anchors, anchor, "%s links to %s", path, m[1])
+		}
+	}
+}
