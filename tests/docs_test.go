@@ -124,7 +124,7 @@ func (h *help) unknown(line string) string {
 }
 
 // othersFlags are those of other programs, which the manual names on their own.
-var othersFlags = []string{"--preserve-env"}
+var othersFlags = []string{"--preserve-env", "--no-local"}
 
 func TestEveryCommandAndFlagInTheManualExists(t *testing.T) {
 	t.Parallel()
