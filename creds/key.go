@@ -34,7 +34,8 @@ const MaxKeySize = 64 << 10
 
 // Clean trims the line end and spaces around a key, and refuses one that could not be a header's value.
 func Clean(value string) (string, error) {
-	value = strings.TrimSpace(value)
+	invisible := func(r rune) bool { return unicode.Is(unicode.Cf, r) }
+	value = strings.TrimFunc(value, func(r rune) bool { return unicode.IsSpace(r) || invisible(r) })
 	switch {
 	case value == "":
 		return "", errors.New("the key is empty")
@@ -42,8 +43,8 @@ func Clean(value string) (string, error) {
 		return "", fmt.Errorf("the key is longer than %d KiB", MaxKeySize>>10)
 	case strings.ContainsAny(value, "\r\n"):
 		return "", errors.New("the key has a line break in it; it must be one line, with nothing else")
-	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl):
-		return "", errors.New("the key has a control character in it, or is not text")
+	case !utf8.ValidString(value) || strings.ContainsFunc(value, unicode.IsControl) || strings.ContainsFunc(value, invisible):
+		return "", errors.New("the key has a control character or an invisible one in it, or is not text")
 	}
 	return value, nil
 }

@@ -57,9 +57,23 @@ func TestEveryFormOfAFileReadsTheSame(t *testing.T) {
 	}
 }
 
+func TestAFormThatWouldBeMisreadIsRefused(t *testing.T) {
+	for text, why := range map[string]string{
+		"{\"deny\": [\n\"https://a.test/caf\xe9\"]}": ":2: this is not UTF-8",
+		"{\"credentials\": {\"k\": {\"inject\": [{\"on\": \"a.test\", \"header\": \"A\", \"value\": \"Bearer\u00a0{secret}\"}]}}}": "not ASCII",
+	} {
+		require.ErrorContains(t, parsePolicy(text), why)
+	}
+	for text, why := range map[string]string{"b\xfccher.example\n": "list:1: .*not UTF-8", "a.test\n- b.test\n": "list:2: .*bullet"} {
+		_, err := policy.ParseList("list", []byte(text))
+		require.Regexp(t, why, err)
+	}
+}
+
 func TestEveryFormOfAKeyFileGivesTheSameKey(t *testing.T) {
 	w := newWorld(t)
 	forms := savedForms("made-up-key\n")
+	forms["pasted"] = "\u00a0made-up-key\u200b\n"
 	w.write("key", "first")
 	s := w.start("--policy " + w.write("policy.json",
 		`{"credentials": {"k": {"inject": [{"on": "a.test", "header": "X-Key"}]}}, "secrets": {"k": {"file": "key"}}}`))

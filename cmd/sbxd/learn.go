@@ -9,7 +9,6 @@ import (
 
 	"sbxd/internal/api"
 	"sbxd/internal/audit"
-	"sbxd/internal/caller"
 	"sbxd/internal/learn"
 	"sbxd/internal/outfile"
 	"sbxd/internal/textfile"
@@ -25,7 +24,7 @@ type learner struct {
 func startLearning(file *outfile.File, run *api.Run) (*learner, error) {
 	l := &learner{file, learn.New(run.Allow)}
 	run.Allow = append(run.Allow, learn.Everything)
-	text, _, err := l.read()
+	text, err := l.read()
 	if err == nil {
 		_, _, err = l.lesson.AddTo(file.Path, text)
 	}
@@ -34,29 +33,20 @@ func startLearning(file *outfile.File, run *api.Run) (*learner, error) {
 
 func (l *learner) record(r audit.Record) { l.lesson.Add(r) }
 
-// read returns the file's text and mode, which are zero if there is no file.
-func (l *learner) read() ([]byte, fs.FileMode, error) {
+// read returns the file's text, which is nil if there is no file.
+func (l *learner) read() ([]byte, error) {
 	f, err := l.file.Read()
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, 0, nil
+		return nil, nil
 	} else if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	defer f.Close()
-	writable, err := l.file.Append() // replacing it would work even if it is read-only, or another user's
-	if err != nil {
-		return nil, 0, err
-	}
-	writable.Close()
-	info, err := f.Stat()
-	if err != nil {
-		return nil, 0, err
-	}
 	text, err := textfile.Decode(f)
 	if err != nil {
-		return nil, 0, fmt.Errorf("%s: %w", l.file.Path, err)
+		return nil, fmt.Errorf("%s: %w", l.file.Path, err)
 	}
-	return text, info.Mode().Perm(), nil
+	return text, nil
 }
 
 // finish is called when the sandbox has ended.
@@ -72,7 +62,7 @@ func (l *learner) finish() error {
 }
 
 func (l *learner) write() error {
-	text, mode, err := l.read()
+	text, err := l.read()
 	if err != nil {
 		return err
 	}
@@ -80,17 +70,5 @@ func (l *learner) write() error {
 	if err != nil || !changed {
 		return err
 	}
-	if err := l.file.Replace(bytes.NewReader(text)); err != nil || mode == 0 {
-		return err
-	}
-	f, err := l.file.Read()
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	who, err := caller.Current()
-	if err != nil {
-		return err
-	}
-	return who.Do(func() error { return f.Chmod(mode) })
+	return l.file.Replace(bytes.NewReader(text))
 }

@@ -130,7 +130,7 @@ func (f *runFlags) request(who caller.Caller, args []string) (*api.Run, string, 
 	if run.Env, err = environment(f.env, loaded.Env, f.quiet); err != nil {
 		return nil, "", err
 	}
-	err = cmp.Or(loaded.CheckConsent(f.useSecrets), f.parseValues(run), f.shareFlags.apply(who, loaded, run), f.image.apply(who, run))
+	err = cmp.Or(loaded.CheckConsent(f.useSecrets), f.parseValues(run), f.addShares(who, loaded, run), f.image.apply(who, run))
 	return run, loaded.Project, cmp.Or(err, run.Check())
 }
 

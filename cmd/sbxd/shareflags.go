@@ -34,7 +34,7 @@ func (f *shareFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.agentSettings, "agent-settings", false, "bring in your settings and hooks for the kit's agent, read-only and without tokens")
 }
 
-func (f *shareFlags) apply(who caller.Caller, loaded *policy.Loader, run *api.Run) error {
+func (f *shareFlags) addShares(who caller.Caller, loaded *policy.Loader, run *api.Run) error {
 	switch mode := api.WorkspaceMode(f.workspace); {
 	case loaded.Project != "":
 		run.Workspace = cmp.Or(mode, api.CopyOnWrite)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/agnivade/levenshtein"
 	"github.com/tailscale/hujson"
@@ -129,6 +130,9 @@ func Nearest(word string, known []string) string {
 // Text returns a string's value.
 func (v Value) Text() (string, error) {
 	if literal, ok := v.node.Value.(hujson.Literal); ok && literal.Kind() == '"' {
+		if !utf8.Valid(literal) {
+			return "", v.Wrap(errors.New("this is not UTF-8; save the file as UTF-8"))
+		}
 		return literal.String(), nil
 	}
 	return "", v.Wrap(errors.New("expected a string in double quotes"))

@@ -82,8 +82,12 @@ func (f *File) locate(project string) error {
 	if now, _ := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", opened.Fd())); now != dir.Name() {
 		return fmt.Errorf("%s was moved while it was being opened", dir.Name())
 	}
-	if err := unix.Faccessat2(int(opened.Fd()), ".", unix.W_OK, unix.AT_EACCESS); err != nil && info == nil {
-		return &os.PathError{Op: "write in", Path: dir.Name(), Err: err}
+	written := "."
+	if info != nil { // replacing it would work even if it is read-only, or another user's
+		written = filepath.Base(f.Path)
+	}
+	if err := unix.Faccessat2(int(opened.Fd()), written, unix.W_OK, unix.AT_EACCESS); err != nil {
+		return &os.PathError{Op: "write", Path: f.Path, Err: err}
 	}
 	return nil
 }
@@ -129,19 +133,26 @@ func (f *File) Remove() error {
 	return nil
 }
 
-// Replace puts the content on disk whole, or leaves the file as it was.
+// Replace puts the content on disk whole, or leaves the file as it was. It keeps the mode.
 func (f *File) Replace(content io.Reader) error {
 	if f.stream != nil {
 		_, err := io.Copy(f.stream, content)
 		return err
 	}
 	return f.who.Do(func() error {
+		old, err := f.dir.Lstat(filepath.Base(f.Path))
+		replaces := err == nil && old.Mode().IsRegular()
 		temporary := ".sbxd-" + rand.Text()
 		file, err := f.dir.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 		if err != nil {
 			return fmt.Errorf("%s: %w", f.Path, errors.Unwrap(err))
 		}
-		_, err = io.Copy(file, content)
+		if replaces {
+			err = file.Chmod(old.Mode().Perm())
+		}
+		if err == nil {
+			_, err = io.Copy(file, content)
+		}
 		if err = cmp.Or(err, file.Sync(), file.Close()); err == nil {
 			err = f.dir.Rename(temporary, filepath.Base(f.Path))
 		}

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -106,6 +107,8 @@ func (i Injection) Targets() ([]Rule, error) {
 		return nil, fmt.Errorf("a key cannot go in a header called %q", shorten(i.Header))
 	case i.Value != "" && (i.Header == "" || !strings.Contains(i.Value, "{secret}") || !httpguts.ValidHeaderFieldValue(i.Value)):
 		return nil, errors.New(`"value" goes with "header", and is one line with {secret} in it, as in "Bearer {secret}"`)
+	case strings.ContainsFunc(i.Value, func(r rune) bool { return r > unicode.MaxASCII }):
+		return nil, errors.New(`"value" has a character that is not ASCII, perhaps an invisible one; type it again`)
 	case i.Basic != nil && strings.Contains(*i.Basic, ":"):
 		return nil, errors.New(`"basic" is the user name alone; the key is the password`)
 	case i.When != "" && i.When != Always && i.When != WithPlaceholder:

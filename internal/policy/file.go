@@ -134,7 +134,7 @@ func (f *File) Add(effect Effect, texts ...string) error {
 func (f *File) Merge(later *File) {
 	f.Allow = append(f.Allow, later.Allow...)
 	f.Deny = append(f.Deny, later.Deny...)
-	f.Provision.merge(later.Provision)
+	f.addProvision(later.Provision)
 	f.AgentSettings = append(f.AgentSettings, later.AgentSettings...)
 	f.Secrets = merged(f.Secrets, later.Secrets)
 	for name, c := range later.Credentials {

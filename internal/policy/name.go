@@ -27,6 +27,9 @@ func parseName(text string) (Name, error) {
 	if !ok {
 		return "", fmt.Errorf("%q is not a valid host name: labels have 1 to 63 letters, digits, - or _", text)
 	}
+	if strings.Trim(string(name), "-_.") == "" {
+		return "", errors.New("it is no host name; write each rule without a bullet before it")
+	}
 	if name.Numeric() {
 		return "", errors.New("it is neither a name nor an address; write an address like 192.0.2.7")
 	}

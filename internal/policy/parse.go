@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"golang.org/x/net/publicsuffix"
 )
@@ -34,6 +35,9 @@ var (
 func Parse(text string, effect Effect) ([]Rule, error) {
 	text = strings.TrimSpace(text)
 	methods, rest, err := cutMethods(text)
+	if !utf8.ValidString(text) {
+		err = errors.New("it is not UTF-8; save the file as UTF-8")
+	}
 	if err != nil {
 		return nil, fmt.Errorf("bad rule %q: %w", shorten(text), err)
 	}

@@ -132,7 +132,7 @@ func (s *service) logs(conn *api.Conn, who caller.Caller, request *api.Logs) err
 func whileConnected(conn *api.Conn) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
-		_, _ = conn.UnixConn.Read(make([]byte, 1))
+		_, _ = conn.Read(make([]byte, 1))
 		cancel()
 	}()
 	return ctx

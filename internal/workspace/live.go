@@ -73,7 +73,7 @@ func (h Host) shareEmpty(target string) error {
 func (h Host) shareWithoutKeys(from source, file, target string) error {
 	f, err := h.Caller.Open(filepath.Join(from.Name(), file), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK)
 	if err != nil {
-		return nil //nolint:nilerr // The sandbox cannot read it either.
+		return nil // the sandbox cannot read it either
 	}
 	defer f.Close()
 	text := gitfiles.ReadAll(f)
