@@ -67,7 +67,8 @@ test-install: package
 test-package: package
 	scripts/deps.sh kernels
 	scripts/deps.sh guest
-	$(SUDO) tests/package/run.sh dist/sbxd_$(VERSION)_amd64.deb $(CURDIR)/build
+	kernel=$$(tests/kernels/unpack.sh $(CURDIR)/build/kernels amd64 6.1) && \
+		$(SUDO) tests/package/run.sh dist/sbxd_$(VERSION)_amd64.deb $(CURDIR)/build/guest $$kernel
 
 fuzz:
 	$(GO_TEST) -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME) ./sni
@@ -92,4 +93,5 @@ $(NFPM):
 	mv build/nfpm $@
 
 clean:
+	[ ! -e build/guest ] || $(SUDO) rm -rf build/guest
 	rm -rf build dist

@@ -1,15 +1,15 @@
 #!/bin/bash
 # Boots Debian 12 with systemd and Docker in QEMU, with no network device, and runs guest.sh on the package.
-# Usage: run.sh DEB WORKDIR
+# Usage: run.sh DEB WORKDIR KERNELDIR
 set -euo pipefail
 
-readonly deb=$1 work=$2/guest here=${0%/*}
+readonly deb=$1 work=$2 kernel=$3 here=${0%/*}
 readonly root=$work/debian
-kernel=$("$here/../kernels/unpack.sh" "$2/kernels" amd64 6.1)
 
 if [[ ! -e $root.ready ]]; then
 	rm -rf "$root"
 	mkdir -p "$work"
+	touch "$work/go.mod" # so that ./... does not lead into directories that only root can read
 	# shellcheck disable=SC2016 # apt expands it
 	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p)
 	echo "running debootstrap" >&2
