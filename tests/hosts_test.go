@@ -73,6 +73,7 @@ func TestAnUplinkWithOnlyIPv6(t *testing.T) {
 
 			require.Equal(t, "hello from a.test\n", w.ok("--allow a.test", "curl -fsS https://a.test/"))
 			s := w.start("--allow a.test")
+			require.Empty(t, s.Lookup("a.test").Addrs)
 			require.Contains(t, s.reaches("https://a.test/").Peer, lab.Shared6.String())
 			require.NotEqual(t, 200, s.GetVia("https://b.test/", lab.Shared6).Status)
 			require.False(t, w.Origin.Saw("b.test"))

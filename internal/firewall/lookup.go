@@ -118,7 +118,7 @@ func (l *lookup) grant(answer dnsguard.Answer) (granted []netip.Addr, err error)
 	now := time.Now()
 	for _, addr := range answer.Addrs {
 		local, routed := f.link.locate(addr)
-		if addr.Is6() && (!routed || len(f.link.addrs) < 2) {
+		if addr.Is6() && (!routed || len(f.link.addrs) < 2) || !routed && !l.proxied && addr != hostLoopback {
 			continue // the client would try it first, and lose time
 		}
 		a := f.admit(l.name, l.aliases, addr, local || f.isReserved(addr))
