@@ -16,7 +16,7 @@ type Spare []*os.File
 
 const mapPrefix, programPrefix = "map ", "program "
 
-// LoadSpare does the slow part of Load, on the calling thread alone.
+// LoadSpare does the slow part of Load.
 func LoadSpare() (spare Spare, err error) {
 	spec, err := loadDatapath()
 	if err != nil {

@@ -282,7 +282,7 @@ func TestManyStartsStopsAndKillsLeaveNothing(t *testing.T) {
 	// SIGQUIT makes a Go program list its goroutines.
 	require.NoError(t, syscall.Kill(service, syscall.SIGQUIT))
 	w.eventually(func() error { return map[bool]error{true: errors.New("still there")}[syscall.Kill(service, 0) == nil] })
-	require.Equal(t, 3, strings.Count(w.read("race.service"), "created by sbxd/"), "one accepts, and two keep the spare programs")
+	require.Equal(t, 2, strings.Count(w.read("race.service"), "created by sbxd/"), "one accepts, and one keeps the spare programs")
 	require.NoError(t, errors.Join(os.Remove(w.Dir+"/race.service"), os.Remove(w.Paths.Socket)))
 	for id := range ids.Range {
 		w.requireNoCgroup(id.(string))

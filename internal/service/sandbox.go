@@ -48,7 +48,8 @@ func (s *service) run(conn *api.Conn, who caller.Caller, run *api.Run) (err erro
 	if err != nil {
 		return fmt.Errorf("start the supervisor: %w", err)
 	}
-	if err := process.Wait(); err != nil {
+	err = process.Wait()
+	if s.noteEnd(); err != nil {
 		if _, missing := os.Stat(s.paths.Workspace(who.UID, job.Run.Name)); missing == nil {
 			err = fmt.Errorf("%w; `sbxd diff %s` has any changes", err, job.Run.Name)
 		}

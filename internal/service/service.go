@@ -29,6 +29,7 @@ type service struct {
 	paths  install.Paths
 	idle   *time.Timer
 	spares chan bpf.Spare
+	ended  chan struct{}
 
 	mu   sync.Mutex
 	busy int // requests and sandboxes
@@ -56,7 +57,7 @@ func Serve(ctx context.Context, paths install.Paths, onDemand bool) error {
 		return err
 	}
 	defer lock.Close()
-	s := &service{paths: paths, idle: time.NewTimer(idleTime), pending: map[int]int{}, spares: make(chan bpf.Spare)}
+	s := &service{paths: paths, idle: time.NewTimer(idleTime), pending: map[int]int{}, spares: make(chan bpf.Spare), ended: make(chan struct{})}
 	if err := s.recover(); err != nil {
 		return err
 	}
