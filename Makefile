@@ -53,7 +53,7 @@ test-agents: deps
 	$(GO_TEST) -tags agents -count=1 -timeout 20m -run Agents ./tests
 
 bench: build
-	$(SUDO) bench/run.sh
+	bench/run.sh
 
 test-kernels: stage
 	scripts/deps.sh kernels

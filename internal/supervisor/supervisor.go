@@ -16,6 +16,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	goruntime "runtime"
 	"runtime/debug"
 	"strings"
 	"sync"
@@ -97,9 +98,11 @@ func Main() error {
 	if err != nil {
 		return fmt.Errorf("only the service starts supervisors: %w", err)
 	}
-	// A start makes a few megabytes of garbage, and has better uses for the time that collecting it would take.
-	usual := debug.SetGCPercent(800)
-	time.AfterFunc(time.Second, func() { debug.SetGCPercent(usual); debug.FreeOSMemory() })
+	// Our heap is so small that a start, or a few hundred requests, would have it collected. This is never touched, so it
+	// takes no memory, but it makes that rare.
+	ballast := make([]byte, 16<<20)
+	defer goruntime.KeepAlive(ballast)
+	time.AfterFunc(time.Second, debug.FreeOSMemory)
 	s := &sandbox{ended: make(chan struct{})}
 	if err := json.NewDecoder(os.Stdin).Decode(&s.Job); err != nil {
 		return fmt.Errorf("read the job: %w", err)
