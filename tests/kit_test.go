@@ -144,3 +144,10 @@ func TestABuiltInKitInstallsWhatIsMissingWithApt(t *testing.T) {
 	w.write("without.json", `{"setup": {"run": ["rm -f /usr/bin/gh /usr/local/bin/gh"]}}`)
 	require.Equal(t, "installed\ndaemonic\n", w.ok("--kit ../without.json --kit github", "gh; stat -c %U /var/lib/daemonic; ! curl -fs http://apt.test/Packages"))
 }
+
+func TestAnAgentsKitInstallsItFromTheRegistryThatNpmNames(t *testing.T) {
+	w := newWorld(t)
+	w.serveNpm("npm.test", "", "@anthropic-ai/claude-code")
+	w.write("home/.config/sbxd/policy.json", `{"env": {"npm_config_registry": "https://npm.test/"}, "setup": {"run": ["rm -f /usr/bin/claude /usr/local/bin/claude"]}}`)
+	require.Equal(t, "greetings\n", w.ok("--kit claude", "greet; ! curl -fs https://npm.test/package.tgz"))
+}
