@@ -14,6 +14,10 @@ if [ -z "$root" ] && [ "$(id -u)" != 0 ]; then
 	echo "$0 needs root; run it with sudo" >&2
 	exit 1
 fi
+if [ -z "$root" ] && [ "$prefix" != /usr ] && [ "$prefix" != /usr/local ]; then
+	echo "systemd would not find sbxd's files in $prefix; use PREFIX=/usr/local, or copy the binary alone" >&2
+	exit 1
+fi
 umask 022
 
 case ${1:-install} in

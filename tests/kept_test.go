@@ -56,3 +56,10 @@ func TestApplyingAgainBringsWhatIsNew(t *testing.T) {
 	}
 	require.Equal(t, "again\n", w.host("git checkout -q .; sbxd apply box; cat gone"))
 }
+
+func TestABranchMayHaveTheNameOfOneOfGitsFiles(t *testing.T) {
+	w := newWorld(t)
+	w.write("home/.config/git/ignore", "*.swp\n")
+	w.repository("echo >file; git checkout -qb info/exclude")
+	require.Equal(t, "work\n", w.ok("", "git log --format=%s; touch a.swp; git status -s"))
+}

@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -163,6 +164,49 @@ func TestARunThatOutlivesTheServiceIsCleanedUp(t *testing.T) {
 	w.requireClean(id)
 }
 
+func TestADetachedSandboxThatOutlivesTheServicePutsTheNetworkBack(t *testing.T) {
+	w := newWorld(t)
+	service := w.serve()
+	w.ok("-d --allow a.test", "curl https://a.test/gate/end")
+	require.NoError(t, w.Origin.Gate("end").Await())
+	require.NoError(t, syscall.Kill(service, syscall.SIGKILL))
+	w.Origin.Gate("end").Open()
+	w.eventually(func() error {
+		left, err := w.Leftovers()
+		if left = slices.DeleteFunc(left, filepath.IsAbs); len(left) > 0 {
+			return fmt.Errorf("%v", left)
+		}
+		return err
+	})
+	require.Equal(t, 0, *w.listed()[0].Exit)
+}
+
+func TestBadSettingsLeaveRunningSandboxesWithinReach(t *testing.T) {
+	w := newWorld(t)
+	var taken net.Listener
+	require.NoError(t, w.OnHost(func() (err error) { taken, err = net.Listen("tcp", "127.0.0.1:9477"); return err }))
+	defer taken.Close()
+	w.write("config/config.json", `{"metrics": "127.0.0.1:9477"}`)
+	service := w.serve()
+	w.must("run -d --name box")
+	require.Contains(t, w.read("race.service"), "cannot serve metrics")
+	require.NoError(t, syscall.Kill(service, syscall.SIGKILL))
+	w.awaitEnd(service)
+	w.write("config/config.json", `{"metric": ""}`)
+	w.serve()
+	w.refuses("run true", "config.json:1")
+	w.must("rm -f box")
+}
+
+func (w world) awaitEnd(pid int) {
+	w.eventually(func() error {
+		if syscall.Kill(pid, 0) == nil {
+			return fmt.Errorf("process %d is still there", pid)
+		}
+		return nil
+	})
+}
+
 // serve starts a service that does not leave when idle.
 func (w world) serve() (pid int) {
 	log, err := os.Create(w.Dir + "/race.service") // checked with the race reports
@@ -281,7 +325,7 @@ func TestManyStartsStopsAndKillsLeaveNothing(t *testing.T) {
 
 	// SIGQUIT makes a Go program list its goroutines.
 	require.NoError(t, syscall.Kill(service, syscall.SIGQUIT))
-	w.eventually(func() error { return map[bool]error{true: errors.New("still there")}[syscall.Kill(service, 0) == nil] })
+	w.awaitEnd(service)
 	require.Equal(t, 2, strings.Count(w.read("race.service"), "created by sbxd/"), "one accepts, and one keeps the spare programs")
 	require.NoError(t, errors.Join(os.Remove(w.Dir+"/race.service"), os.Remove(w.Paths.Socket)))
 	for id := range ids.Range {

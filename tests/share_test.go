@@ -119,6 +119,9 @@ func TestALiveShareGivesNoWayToTheHost(t *testing.T) {
 	for _, mode := range []string{"cow", "ro", "rw"} {
 		w.fails(1, "https://git.test/r", "--workspace "+mode, `git remote -v; python3 -c 'import socket; socket.socket(socket.AF_UNIX).connect("ignored/socket")'`)
 	}
+	for _, mode := range []string{"cow", "ro"} {
+		require.Equal(t, "https://git.test/r\n", w.ok("--workspace none --mount .:/other:"+mode, "git -C /other remote get-url origin"))
+	}
 	w.host("cp /bin/true ignored/program; chmod 4755 ignored/program")
 	w.fails(1, "Read-only", "--workspace rw", `python3 -c 'open("ignored/program", "r+b")'`)
 	w.fails(125, "with privileges", "--mount ignored/program:/p:rw", "true")

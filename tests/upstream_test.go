@@ -162,6 +162,20 @@ func TestTokensAreFetchedThroughTheUpstreamProxy(t *testing.T) {
 	w.awaitLines(log, "CONNECT login.test:443")
 }
 
+func TestPlainHTTPPassesTheUpstreamProxyAsItIs(t *testing.T) {
+	w := newWorld(t)
+	w.serveSquid(proxyPassword)
+	w.behindProxy("http://me:made-up-p%40ss@192.0.2.1:3128")
+	w.Origin.HandleFunc("/archive", func(rw http.ResponseWriter, r *http.Request) {
+		rw.Header().Set("Content-Encoding", "gzip")
+		fmt.Fprintln(rw, r.Header.Get("Range"))
+	})
+	require.Equal(t, "bytes=100-199\nhello from 203.0.113.9\n", w.ok("--allow a.test,203.0.113.9:80", "curl -sSr 100-199 http://a.test/archive; curl -sS http://203.0.113.9/"))
+	require.NotContains(t, w.sbxd("doctor").stdout, "cannot be reached")
+	w.write("config/config.json", `{"upstreamProxy": "192.0.2.1:3999"}`)
+	require.Contains(t, w.sbxd("doctor").stdout, "the upstream proxy cannot be reached")
+}
+
 func TestUpstreamProxyThatSpeaksTLS(t *testing.T) {
 	w := newWorld(t)
 	w.serveSquid(proxyPassword)
@@ -206,7 +220,11 @@ func TestWhatTheHostKnowsStillCountsBehindAProxy(t *testing.T) {
 	w.DNS.Set("near.test", "60 A 203.0.113.70")
 	w.DNS.Set("barred.test", "60 A 203.0.113.13")
 	w.DNS.Set("private.test", "60 A 10.99.0.5")
+	w.DNS.Set("six.test", "60 AAAA fd00:99::5")
+	w.DNS.Set("db.corp.internal", "60 A 10.99.0.5")
+	require.NotContains(t, w.run("--allow *.corp.internal,10.99.0.0/24", "getent ahosts db.corp.internal").stderr, "blocked")
 	s := w.start("--allow **")
+	require.Contains(t, s.Get("https://six.test/").Text, "private address")
 	s.reaches("https://wiki.corp.test/")
 	s.reaches("http://near.test/")
 	require.Equal(t, []netip.Addr{lab.Shared4}, s.Lookup("far.test").Addrs)

@@ -2,6 +2,7 @@ package api
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,7 +26,7 @@ const (
 // Conn is one end of a connection. Sending is safe for concurrent use.
 type Conn struct {
 	*net.UnixConn
-	lines   *bufio.Scanner
+	lines   *bufio.Reader
 	files   []*os.File
 	sending sync.Mutex
 }
@@ -33,8 +34,7 @@ type Conn struct {
 // NewConn speaks the protocol on conn.
 func NewConn(conn *net.UnixConn) *Conn {
 	c := &Conn{UnixConn: conn}
-	c.lines = bufio.NewScanner(fileReader{c})
-	c.lines.Buffer(nil, maxMessage)
+	c.lines = bufio.NewReaderSize(fileReader{c}, 16<<10)
 	return c
 }
 
@@ -157,18 +157,21 @@ func Send[M Message](c *Conn, message M, files ...*os.File) error {
 
 // Receive returns the next message, or io.EOF.
 func Receive[M Message](c *Conn) (message M, err error) {
-	if !c.lines.Scan() {
-		if err = c.lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+	var parts [][]byte
+	for size, err := 0, bufio.ErrBufferFull; err != nil; {
+		var part []byte
+		part, err = c.lines.ReadSlice('\n')
+		parts, size = append(parts, bytes.Clone(part)), size+len(part)
+		switch {
+		case size > maxMessage:
 			return message, fmt.Errorf("a message is larger than the limit of %d MiB", maxMessage>>20)
-		} else if err == nil {
-			err = io.EOF
+		case errors.Is(err, io.EOF) && size > 0: // the last needs no line end
+			err = nil
+		case err != nil && !errors.Is(err, bufio.ErrBufferFull):
+			return message, err
 		}
-		return message, err
 	}
-	if err := json.Unmarshal(c.lines.Bytes(), &message); err != nil {
-		if cutShort := c.lines.Err(); cutShort != nil {
-			return message, cutShort
-		}
+	if err := json.Unmarshal(bytes.Join(parts, nil), &message); err != nil {
 		return message, fmt.Errorf("bad message: %w", err)
 	}
 	return message, nil

@@ -9,6 +9,7 @@ import (
 	"github.com/miekg/dns"
 
 	"sbxd/internal/firewall"
+	"sbxd/internal/upstream"
 )
 
 func (e *exam) resolvers() (servers []string, source string) {
@@ -48,7 +49,23 @@ func (e *exam) resolver() {
 	}
 }
 
+// proxy opens a connection to the upstream proxy, and sends nothing.
+func (e *exam) proxy() {
+	p := upstream.New(e.admin.UpstreamProxy, nil)
+	if p == nil {
+		return
+	}
+	conn, err := net.DialTimeout("tcp", p.String(), 3*time.Second)
+	if err != nil {
+		e.note("proxy", Warn, "the upstream proxy cannot be reached: "+err.Error(), `mend "upstreamProxy" in the settings, or the way to it`)
+		return
+	}
+	conn.Close()
+	e.note("proxy", OK, p.String()+" takes connections", "")
+}
+
 func (e *exam) network() {
+	e.proxy()
 	f, err := firewall.Foresee(e.admin, e.root)
 	switch {
 	case err != nil:

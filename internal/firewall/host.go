@@ -86,7 +86,7 @@ func tendHost(conn *nft.Conn, config Config) (blockedBy string, err error) {
 		unlock()
 	}
 	if found.err != nil {
-		next.Least = max(longRound, 10*time.Since(began)) // lookups wait while we do, and a firewall may hang
+		next.Least = max(longRound, 10*time.Since(began)) // a firewall may hang
 	} else if found.Legacy {
 		next.Most = shortRound
 	}

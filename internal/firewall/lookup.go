@@ -1,6 +1,7 @@
 package firewall
 
 import (
+	"context"
 	"net"
 	"net/netip"
 	"time"
@@ -101,12 +102,31 @@ func (l *lookup) leaveToProxy() []netip.Addr {
 	return []netip.Addr{l.f.standIns.assign(l.name, failedNow)}
 }
 
+// admitsIPv6 judges the name's IPv6 addresses, which the proxy would use. It is true also if there are none.
+func (l *lookup) admitsIPv6() bool {
+	f, other := l.f, &lookup{f: l.f, kind: dnsguard.AAAA}
+	answer := f.resolver.Resolve(context.Background(), string(l.name), dnsguard.AAAA, other)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, addr := range answer.Addrs {
+		local, _ := f.link.locate(addr)
+		if l.verdict = f.admit(l.name, other.aliases, addr, local || f.isReserved(addr)).verdict; !l.verdict.Allow {
+			return false
+		}
+	}
+	return true
+}
+
 // grant grants the answer's addresses, and returns those that the client may be given.
 func (l *lookup) grant(answer dnsguard.Answer) (granted []netip.Addr, err error) {
 	if !l.verdict.Allow {
 		return nil, nil
 	}
 	if l.proxied && len(answer.Addrs) == 0 {
+		// An empty answer may be for a name that the host knows, with addresses of the other family.
+		if empty := answer.Err == nil && !answer.Missing && !answer.Stopped; empty && (l.kind == dnsguard.AAAA || !l.admitsIPv6()) {
+			return nil, nil
+		}
 		return l.leaveToProxy(), nil
 	}
 	if l.name == policy.HostService {

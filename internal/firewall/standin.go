@@ -17,7 +17,7 @@ var ownStandIns = netip.MustParsePrefix("198.19.128.0/18")
 func isStandIn(addr netip.Addr) bool { return addr == standIn || ownStandIns.Contains(addr) }
 
 // unresolvedFor is how long the host's resolver is spared a name that it could not resolve.
-const unresolvedFor = 10 * time.Minute
+const unresolvedFor = 30 * time.Second
 
 // standIns remembers which name each stand-in is for. When all are taken, the oldest is used again.
 type standIns struct {

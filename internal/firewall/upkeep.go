@@ -9,6 +9,7 @@ import (
 
 	"sbxd/bpf"
 	"sbxd/internal/policy"
+	"sbxd/nft"
 )
 
 const (
@@ -22,13 +23,25 @@ const (
 func (f *Firewall) keep(ctx context.Context) {
 	ticker := time.NewTicker(repairEvery)
 	defer ticker.Stop()
+	var host *nft.Conn // not f.nft, since lookups and changes of rules must not wait for another firewall
+	defer func() {
+		if host != nil {
+			host.Close()
+		}
+	}()
 	for swept := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
 		}
-		err := errors.Join(f.repair(), f.events.reportLost())
+		var err error
+		if host == nil {
+			host, err = nft.Dial()
+		}
+		if err == nil {
+			err = errors.Join(f.repair(host), f.events.reportLost())
+		}
 		if time.Since(swept) >= sweepEvery {
 			swept = time.Now()
 			err = errors.Join(err, f.sweep(swept))
@@ -39,11 +52,13 @@ func (f *Firewall) keep(ctx context.Context) {
 	}
 }
 
-func (f *Firewall) repair() error {
+func (f *Firewall) repair(host *nft.Conn) error {
+	f.mu.Lock()
+	err := errors.Join(f.repairLock(), f.followHostAddrs())
+	f.mu.Unlock()
+	blockedBy, hostErr := tendHost(host, f.config)
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	err := errors.Join(f.repairLock(), f.followHostAddrs())
-	blockedBy, hostErr := tendHost(f.nft, f.config)
 	if hostErr != nil && blockedBy == "" {
 		blockedBy = f.blockedBy
 	}

@@ -67,6 +67,15 @@ func (s *session) serve() {
 			return
 		}
 	}
+	if opaque.ByAddress && opaque.Proxied && to.Port() == policy.WebPlain.Port { // most proxies give no tunnel there
+		if first, _, _ := s.readOpening(true); requestLine.Match(first) {
+			s.relay.web.serve(s.replay(first), nil)
+		} else {
+			s.decide(opaque, policy.TCP)
+			s.spliceTo(opaque, first)
+		}
+		return
+	}
 	var server *splice
 	if opaque.Allow {
 		// The server may be the one to speak first, so it is dialled before the client's first bytes are known.

@@ -61,28 +61,23 @@ func Serve(ctx context.Context, paths install.Paths, onDemand bool) error {
 	if err := s.recover(); err != nil {
 		return err
 	}
-	admin, err := config.Load(paths)
-	if err != nil && !onDemand { // one on demand reports it with each run, and still lists and stops
-		return err
-	}
 	listener, stopListening, err := listen(paths.Socket)
 	if err != nil {
 		return err
 	}
 	defer stopListening()
-	if admin.Metrics.IsValid() {
-		stopMetrics, err := s.serveMetrics(admin.Metrics)
-		if err != nil {
-			return err
-		}
-		defer stopMetrics()
-	}
-	if onDemand {
-		if err := logToFile(paths.Log()); err != nil {
-			return err
-		}
-	} else {
+	if !onDemand {
 		go s.keepSpare()
+	} else if err := logToFile(paths.Log()); err != nil {
+		return err
+	}
+	// Whatever is wrong with the settings, running sandboxes must stay within reach. Each new one reports it.
+	if admin, _ := config.Load(paths); admin.Metrics.IsValid() {
+		if stopMetrics, err := s.serveMetrics(admin.Metrics); err != nil {
+			slog.Error("no metrics", "err", err)
+		} else {
+			defer stopMetrics()
+		}
 	}
 	go s.accept(listener)
 	for {

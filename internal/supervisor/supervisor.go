@@ -28,6 +28,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/caller"
 	"sbxd/internal/config"
+	"sbxd/internal/firewall"
 	"sbxd/internal/install"
 	"sbxd/internal/keys"
 	"sbxd/internal/undo"
@@ -113,8 +114,19 @@ func Main() error {
 	}
 	s.stopping, s.stop = context.WithCancelCause(context.Background())
 	s.client = newClient(conn, s.Job)
-	s.supervise()
+	service := os.Getppid()
+	if s.supervise(); os.Getppid() != service {
+		return s.leaveWithoutService()
+	}
 	return nil
+}
+
+// leaveWithoutService wakes the service that systemd would start, or finds a later one. With none, it puts the host's network back itself.
+func (s *sandbox) leaveWithoutService() error {
+	if conn, err := api.Dial(s.Paths.Socket); err == nil {
+		return conn.Close()
+	}
+	return firewall.ReleaseHost(s.Paths.Run())
 }
 
 func (s *sandbox) supervise() {

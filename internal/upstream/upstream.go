@@ -168,11 +168,7 @@ func (p *Proxy) RoundTrip(original *http.Request) (*http.Response, error) {
 	// Left to itself, net/http would name the server by the Host header, whose port nobody has judged.
 	target.Opaque = "//" + target.Host + strings.TrimPrefix(cmp.Or(target.Opaque, target.EscapedPath()), "*")
 	request.URL = &target
-	var next http.RoundTripper = p.transport
-	if p.secrets != nil { // a proxy repeats the request's header in its error pages, and in its answer to TRACE
-		next = &creds.Exchange{Next: next, Masked: p.secrets}
-	}
-	response, err := next.RoundTrip(request)
+	response, err := p.transport.RoundTrip(request)
 	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "proxyconnect" {
 		return nil, &Error{p.address, op.Err}
 	}
@@ -180,8 +176,17 @@ func (p *Proxy) RoundTrip(original *http.Request) (*http.Response, error) {
 		response.Body.Close()
 		return nil, &Error{p.address, errPassword}
 	}
+	// A proxy repeats the request's header in its error pages, and in its answer to TRACE. All else passes as it is.
+	if err == nil && p.secrets != nil && (response.StatusCode >= http.StatusBadRequest || strings.EqualFold(request.Method, http.MethodTrace)) {
+		return (&creds.Exchange{Next: answered{response}, Masked: p.secrets}).RoundTrip(&http.Request{Method: request.Method, URL: request.URL, Header: http.Header{}})
+	}
 	return response, err
 }
+
+// answered is a round trip that has been made.
+type answered struct{ response *http.Response }
+
+func (a answered) RoundTrip(*http.Request) (*http.Response, error) { return a.response, nil }
 
 // CloseIdleConnections closes the connections that RoundTrip has kept.
 func (p *Proxy) CloseIdleConnections() {

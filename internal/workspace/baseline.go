@@ -28,8 +28,6 @@ const (
 	withGlobalIgnore        // so that `git add -A` ignores inside what it ignores outside
 )
 
-var gitFilters = map[string]filter{"config": withoutKeys, "config.worktree": withoutKeys, "FETCH_HEAD": withoutKeys, "exclude": withGlobalIgnore}
-
 // copier makes the layer that a listing describes.
 type copier struct {
 	*lister

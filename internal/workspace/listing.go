@@ -213,6 +213,7 @@ func (l *lister) listDir(s scope) (below []scope, err error) {
 		next.ignored = next.ignored && !l.all && !s.whole
 		mounted := slices.Contains(l.mounts, next.dir)
 		next.whole = s.whole || mounted
+		filter := filterFor(s, e.Name(), isGitDir)
 		switch {
 		case slices.Contains(l.conceal, next.dir) || !next.inGit && (l.hide.Matches(next.dir, e.IsDir()) || l.outputs && !tracked && isOutput(e.Name())):
 			l.cover(next.dir, s.whole)
@@ -222,8 +223,8 @@ func (l *lister) listDir(s scope) (below []scope, err error) {
 		case mounted && e.IsDir():
 			next.ignored = false
 			below = append(below, next)
-		case mounted || l.thorough && !e.IsDir() && (next.inGit && gitFilters[e.Name()] != 0 || !e.Type().IsRegular() && e.Type() != fs.ModeSymlink):
-			l.addFile(fd, next)
+		case mounted || !e.IsDir() && (filter != 0 || l.thorough && !e.Type().IsRegular() && e.Type() != fs.ModeSymlink):
+			l.addFile(fd, next, filter)
 		case l.writable && e.Type().IsRegular() && privileged(fd, e.Name()):
 			l.note(&l.privileged, next.dir)
 		case e.IsDir() && (!next.ignored || tracked || l.searches(next)):
@@ -236,7 +237,7 @@ func (l *lister) listDir(s scope) (below []scope, err error) {
 		case e.IsDir() || next.ignored && !tracked:
 			l.leave(s.dir)
 		default:
-			l.addFile(fd, next)
+			l.addFile(fd, next, filter)
 		}
 	}
 	return below, nil
@@ -260,13 +261,24 @@ func (l *lister) enter(s scope, dir int, has func(string) bool) scope {
 	return s
 }
 
+// filterFor says how a file in the directory s is changed. A branch may have the name of one of git's files.
+func filterFor(s scope, name string, isGitDir bool) filter {
+	switch {
+	case isGitDir && slices.Contains([]string{"config", "config.worktree", "FETCH_HEAD"}, name):
+		return withoutKeys
+	case s.inGit && name == "exclude" && path.Base(s.dir) == "info" && !strings.Contains("/"+s.dir, "/refs/"):
+		return withGlobalIgnore
+	}
+	return 0
+}
+
 // searches reports whether something could be hidden in an ignored directory.
 func (l *lister) searches(s scope) bool {
 	inside := func(file string) bool { return strings.HasPrefix(file, s.dir+"/") }
-	return l.thorough || l.hide != nil && !s.inGit || slices.ContainsFunc(l.conceal, inside) || slices.ContainsFunc(l.mounts, inside)
+	return l.thorough || s.dir == ".git" || l.hide != nil && !s.inGit || slices.ContainsFunc(l.conceal, inside) || slices.ContainsFunc(l.mounts, inside)
 }
 
-func (l *lister) addFile(dir int, s scope) {
+func (l *lister) addFile(dir int, s scope, filter filter) {
 	name := path.Base(s.dir)
 	var st unix.Stat_t
 	if unix.Fstatat(dir, name, &st, unix.AT_SYMLINK_NOFOLLOW) != nil {
@@ -279,11 +291,7 @@ func (l *lister) addFile(dir int, s scope) {
 			l.add(s.dir, item{Mode: fs.ModeSymlink, Link: string(link[:n])})
 		}
 	case unix.S_IFREG:
-		it := item{Mode: fs.FileMode(st.Mode).Perm(), Stamp: stampOf(&st)}
-		if s.inGit {
-			it.Filter = gitFilters[name]
-		}
-		l.add(s.dir, it)
+		l.add(s.dir, item{Mode: fs.FileMode(st.Mode).Perm(), Filter: filter, Stamp: stampOf(&st)})
 	default: // a socket or a pipe would lead to the host
 		l.cover(s.dir, s.whole && !slices.Contains(l.mounts, s.dir))
 	}

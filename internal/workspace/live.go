@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/audit"
 	"sbxd/internal/gitfiles"
 	"sbxd/runtime"
 )
@@ -50,7 +51,7 @@ func (h Host) live(s *Share, from source, c copier) (runtime.Tree, error) {
 		case slices.Contains(c.unshared, file):
 			err = errors.Join(err, h.shareEmpty(target))
 		case it.Filter == withoutKeys:
-			err = errors.Join(err, h.shareWithoutKeys(from, file, target))
+			err = errors.Join(err, h.shareWithoutKeys(from, file, target, s.Mode))
 		}
 	}
 	for _, file := range c.privileged {
@@ -70,7 +71,7 @@ func (h Host) shareEmpty(target string) error {
 	return h.Root.Share(empty, target, false)
 }
 
-func (h Host) shareWithoutKeys(from source, file, target string) error {
+func (h Host) shareWithoutKeys(from source, file, target string, mode api.WorkspaceMode) error {
 	f, err := h.Caller.Open(filepath.Join(from.Name(), file), os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK)
 	if err != nil {
 		return nil // the sandbox cannot read it either
@@ -78,6 +79,9 @@ func (h Host) shareWithoutKeys(from source, file, target string) error {
 	defer f.Close()
 	text := gitfiles.ReadAll(f)
 	if clean := gitfiles.WithoutKeys(text); clean != text {
+		if mode == api.ReadWrite {
+			h.Notice(audit.Printable(target) + " may hold a key, so the sandbox gets a read-only copy without it")
+		}
 		return h.Root.ShareData(target, []byte(clean), 0o644)
 	}
 	return nil
