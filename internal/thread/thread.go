@@ -2,6 +2,7 @@
 package thread
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"runtime"
@@ -25,7 +26,13 @@ func Disposable(f func() error) error {
 // InNetwork runs f in a network namespace. Sockets that it opens stay there.
 func InNetwork(namespace *os.File, f func() error) error {
 	return Disposable(func() error {
-		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+		raw, err := namespace.SyscallConn() // which keeps the descriptor's number ours, even if it is being closed
+		if err == nil {
+			var failure error
+			err = raw.Control(func(fd uintptr) { failure = unix.Setns(int(fd), unix.CLONE_NEWNET) })
+			err = errors.Join(err, failure)
+		}
+		if err != nil {
 			return fmt.Errorf("enter a network namespace: %w", err)
 		}
 		return f()
