@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"syscall"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -41,7 +40,7 @@ func printList[T listed](out io.Writer, asJSON bool, header string, items []T, r
 		}
 		return nil
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	table := newTable(out)
 	fmt.Fprintln(table, header)
 	for _, item := range items {
 		fmt.Fprintln(table, row(item))

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -57,7 +56,7 @@ func checkPolicy(cmd *cobra.Command, flags *policyFlags, urls []string) error {
 	if len(urls) == 0 {
 		fmt.Fprintf(cmd.OutOrStdout(), "ok: %d allow, %d deny, %d credentials\n", len(p.Rules().Allow), len(file.Deny), len(file.Credentials))
 	}
-	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
+	table := newTable(cmd.OutOrStdout())
 	var result error
 	for _, url := range urls {
 		v, err := p.Check(url)

@@ -1,11 +1,7 @@
 package service
 
 import (
-	"context"
 	"fmt"
-	"io"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,13 +31,7 @@ func (s *service) audit(conn *api.Conn, who caller.Caller, request *api.Audit) e
 	if err := api.Send(conn, api.Event{Activity: &api.Activity{Log: log}}); err != nil {
 		return err
 	}
-	present, gone := context.WithCancel(context.Background())
-	defer gone()
-	go func() {
-		_, _ = io.Copy(io.Discard, conn.UnixConn) // it ends with the connection
-		gone()
-	}()
-	return log.Read(present, request.Follow, func(r audit.Record) error {
+	return log.Read(whileConnected(conn), request.Follow, func(r audit.Record) error {
 		if request.Denied && r.Kind != audit.Lost && (r.Verdict != audit.Deny || r.Kind == audit.Policy) {
 			return nil
 		}
@@ -51,16 +41,7 @@ func (s *service) audit(conn *api.Conn, who caller.Caller, request *api.Audit) e
 
 // auditLogs lists the logs that the user uid may see, oldest first.
 func (s *service) auditLogs(uid int, keep func(sandbox, id string) bool) (all []audit.Log, err error) {
-	owners := []int{uid}
-	if uid == 0 {
-		dirs, _ := os.ReadDir(filepath.Dir(s.paths.Audit(0))) // before the first sandbox, there is none
-		for _, dir := range dirs {
-			if owner, err := strconv.Atoi(dir.Name()); err == nil && owner != 0 {
-				owners = append(owners, owner)
-			}
-		}
-	}
-	for _, owner := range owners {
+	for _, owner := range visibleUsers(uid, s.paths.Audit(uid)) {
 		logs, err := audit.Store{Dir: s.paths.Audit(owner)}.Logs(keep)
 		if err != nil {
 			return nil, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -132,7 +133,7 @@ func (s *service) logs(conn *api.Conn, who caller.Caller, request *api.Logs) err
 func whileConnected(conn *api.Conn) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
-		_, _ = conn.Read(make([]byte, 1))
+		_, _ = io.Copy(io.Discard, conn.UnixConn)
 		cancel()
 	}()
 	return ctx

@@ -25,7 +25,7 @@ func (s *service) secret(conn *api.Conn, who caller.Caller, request *api.Secret)
 		return keys.OpenStore(s.paths, uid).Remove(name)
 	case api.List:
 		list := []api.SecretInfo{}
-		for _, uid := range visibleUsers(who, filepath.Join(s.paths.Secrets(), "0")) {
+		for _, uid := range visibleUsers(who.UID, filepath.Join(s.paths.Secrets(), "0")) {
 			theirs, err := keys.OpenStore(s.paths, uid).List()
 			if err != nil {
 				return err
@@ -40,13 +40,16 @@ func (s *service) secret(conn *api.Conn, who caller.Caller, request *api.Secret)
 	return errors.New("a secret can be set, listed or removed, and never read")
 }
 
-// visibleUsers returns the caller and, for root, all who have a directory beside the caller's own.
-func visibleUsers(who caller.Caller, own string) []int {
-	uids := []int{who.UID}
+// visibleUsers returns the user uid and, for root, all who have a directory beside root's own.
+func visibleUsers(uid int, own string) []int {
+	uids := []int{uid}
+	if uid != 0 {
+		return uids
+	}
 	dirs, _ := os.ReadDir(filepath.Dir(own)) // there may be none
 	for _, dir := range dirs {
-		if uid, err := strconv.Atoi(dir.Name()); err == nil && who.UID == 0 && uid != 0 {
-			uids = append(uids, uid)
+		if other, err := strconv.Atoi(dir.Name()); err == nil && other != 0 {
+			uids = append(uids, other)
 		}
 	}
 	return uids
@@ -59,7 +62,7 @@ func (s *service) volume(conn *api.Conn, who caller.Caller, request *api.Volume)
 		return volume.OpenStore(s.paths, uid).Remove(name)
 	case api.List:
 		list := []api.VolumeInfo{}
-		for _, uid := range visibleUsers(who, s.paths.Volumes(who.UID)) {
+		for _, uid := range visibleUsers(who.UID, s.paths.Volumes(who.UID)) {
 			list = append(list, volume.OpenStore(s.paths, uid).List()...)
 		}
 		return api.Send(conn, api.Event{Volumes: list})
@@ -78,7 +81,7 @@ func ownerOf(who caller.Caller, name string) (int, string) {
 
 func (s *service) prune(conn *api.Conn, who caller.Caller) (err error) {
 	var freed int64
-	for _, uid := range visibleUsers(who, s.paths.Cache(who.UID)) {
+	for _, uid := range visibleUsers(who.UID, s.paths.Cache(who.UID)) {
 		kinds, _ := os.ReadDir(s.paths.Cache(uid)) // there may be none
 		for _, kind := range kinds {
 			n, failure := cache.Dir(filepath.Join(s.paths.Cache(uid), kind.Name())).Prune()

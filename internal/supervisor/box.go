@@ -9,8 +9,6 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"sbxd/internal/api"
 	"sbxd/internal/audit"
 	"sbxd/internal/firewall"
@@ -51,30 +49,29 @@ type box struct {
 
 // build makes the firewall and the container side by side. Nothing of the workload's runs yet.
 func (b *box) build() error {
-	s := b.s
 	err := b.networkSteps.Do("namespace", func() (err error) { b.network, err = thread.NewNetwork(); return err },
 		func() error { return b.network.Close() })
 	if err != nil {
 		return err
 	}
-	var parallel errgroup.Group
-	parallel.Go(func() (err error) {
-		config := firewall.Config{
-			ID: s.ID, Name: s.Run.Name, Network: b.network, RunDir: s.Paths.Run(), Admin: s.admin, Policy: b.rules,
-			Record: b.record, Notice: s.client.notice, Certificate: s.ca.Leaf, Keys: b.keys,
-			Explain: s.Run.OnDeny != api.Refuse, Ask: s.Run.OnDeny == api.Ask,
-		}
-		if b.main {
-			config.PinDir, config.Spare = s.PinDir, s.spare
-		}
-		b.firewall, err = firewall.Start(config, &b.networkSteps)
-		return err
-	})
-	parallel.Go(b.create)
-	if err := parallel.Wait(); err != nil {
+	if err := together(b.startFirewall, b.create)(); err != nil {
 		return err
 	}
 	return b.workloadSteps.Do("hooks", func() error { return b.firewall.Guard(b.container.CgroupPath()) }, nil)
+}
+
+func (b *box) startFirewall() (err error) {
+	s := b.s
+	config := firewall.Config{
+		ID: s.ID, Name: s.Run.Name, Network: b.network, RunDir: s.Paths.Run(), Admin: s.admin, Policy: b.rules,
+		Record: b.record, Notice: s.client.notice, Certificate: s.ca.Leaf, Keys: b.keys,
+		Explain: s.Run.OnDeny != api.Refuse, Ask: s.Run.OnDeny == api.Ask,
+	}
+	if b.main {
+		config.PinDir, config.Spare = s.PinDir, s.spare
+	}
+	b.firewall, err = firewall.Start(config, &b.networkSteps)
+	return err
 }
 
 func (b *box) record(r audit.Record) {
