@@ -48,7 +48,6 @@ func rootCommand() *cobra.Command {
 		allowCommand(), denyCommand(), connsCommand(), auditCommand(), topCommand(), diffCommand(), applyCommand(),
 		secretCommand(), kitCommand(), volumeCommand(), policyCommand(), verifyCommand(), doctorCommand(), serveCommand(), versionCommand(),
 		probeCommand(), superviseCommand(), imageCommand())
-	addPackagingCommands(root)
 	return root
 }
 

@@ -26,6 +26,3 @@ func versionCommand() *cobra.Command {
 		Run: func(cmd *cobra.Command, _ []string) { fmt.Fprintln(cmd.OutOrStdout(), "sbxd", version()) },
 	}
 }
-
-// addPackagingCommands adds the hidden commands that packages are built with.
-func addPackagingCommands(*cobra.Command) {}
