@@ -21,7 +21,7 @@ export BPF2GO_CC := clang-$(CLANG_VERSION)
 export BPF2GO_STRIP := llvm-strip-$(CLANG_VERSION)
 export BPF2GO_CFLAGS = -I/usr/include/$(shell gcc -print-multiarch)
 
-.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
+.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
 
 build:
 	go build -o build/sbxd ./cmd/sbxd
@@ -67,6 +67,14 @@ test-work: deps
 test-daily: deps
 	$(GO_TEST) -tags daily -count=1 -timeout 20m -run "^($$(scripts/tagged.sh daily))$$" ./tests
 
+test-network: deps
+	scripts/deps.sh network
+	$(GO_TEST) -tags network -count=1 -timeout 20m -run "^($$(scripts/tagged.sh network))$$" ./tests
+
+test-kits: deps
+	scripts/deps.sh kits
+	$(GO_TEST) -tags kits -count=1 -timeout 20m -run "^($$(scripts/tagged.sh kits))$$" ./tests
+
 test-released: build $(APIDIFF) $(RELEASED)
 	scripts/deps.sh test
 	scripts/apidiff.sh $(APIDIFF) $(RELEASED)
@@ -105,7 +113,7 @@ generate:
 	go generate ./...
 
 lint: $(LINT)
-	go vet -tags faults,agents,daily,manuals,released,work ./...
+	go vet -tags faults,agents,daily,kits,manuals,network,released,work ./...
 	$(LINT) run
 	go mod tidy -diff
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian packages that a make target needs and that are missing. Elsewhere, it names them.
-# Usage: deps.sh test|kernels|qemu-ARCH|guest|packages|cross-ARCH|generate
+# Usage: deps.sh test|network|kits|kernels|qemu-ARCH|guest|packages|cross-ARCH|generate
 set -euo pipefail
 
 # Each is PACKAGE:FILE. Clients must be under /usr, because a sandbox sees no home directory.
@@ -13,6 +13,10 @@ declare -rA needs=(
 		vim:/usr/bin/vim ncurses-bin:/usr/bin/tic
 		iptables:/usr/sbin/iptables-legacy procps:/sbin/sysctl e2fsprogs:/sbin/mkfs.ext4
 		nftables:/usr/sbin/nft iproute2:/bin/ip ca-certificates:/etc/ssl/certs/ca-certificates.crt'
+	[network]='awscli:/usr/bin/aws'
+
+	[kits]='python3-pip:/usr/bin/pip3'
+
 	[kernels]='cpio:/bin/cpio kmod:/sbin/depmod xz-utils:/usr/bin/xz'
 	[qemu-amd64]='qemu-system-x86:/usr/bin/qemu-system-x86_64'
 	[qemu-arm64]='qemu-system-arm:/usr/bin/qemu-system-aarch64'
