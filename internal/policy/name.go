@@ -64,6 +64,11 @@ func (n Name) Numeric() bool {
 	return strings.Trim(last, "0123456789") == ""
 }
 
+func (n Name) firstLabel() string {
+	label, _, _ := strings.Cut(string(n), ".")
+	return label
+}
+
 // parent returns the name without its first label, or "" at the top.
 func (n Name) parent() Name {
 	_, rest, _ := strings.Cut(string(n), ".")

@@ -200,7 +200,14 @@ func (r *Rule) setHost(host string) (err error) {
 		}
 	}
 	if strings.Contains(host, "*") {
-		return errors.New("a wildcard is *.example.com, **.example.com, or ** for every public name")
+		if r.reach != itself {
+			return errBadWildcard
+		}
+		r.reach = children
+		r.label, host, err = cutLabelPattern(host)
+		if err != nil {
+			return err
+		}
 	}
 	r.name, err = parseName(host)
 	return err
@@ -236,6 +243,8 @@ func (r *Rule) checkAllow() error {
 		return fmt.Errorf("%s:// needs a port, as in %[1]s://host:22", r.scheme)
 	case r.name == HostService && r.scheme == UDP:
 		return errors.New("the host's loopback can be reached over TCP only")
+	case r.label.isSet() && isRegistrySuffix(r.name):
+		return fmt.Errorf("anyone can register a name under %s that matches; for a domain and all below it, write .example.%[1]s", r.name)
 	case r.reach != itself && r.name != "" && isRegistrySuffix(r.name):
 		return fmt.Errorf("anyone can register a name under %s; name the domain, or write ** for every public name", r.name)
 	}

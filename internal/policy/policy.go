@@ -100,16 +100,18 @@ func (p *Policy) With(effect Effect, more []Rule) (*Policy, error) {
 
 type index struct {
 	names     map[Name][]*Rule
+	labels    labelIndex
 	addresses addressIndex
 }
 
 func newIndex(rules []Rule) index {
-	x := index{names: map[Name][]*Rule{}}
+	x := index{names: map[Name][]*Rule{}, labels: labelIndex{}}
 	for i := range rules {
 		if r := &rules[i]; r.ByAddress() {
 			x.addresses.add(r)
 		} else {
-			x.names[r.name] = append(x.names[r.name], r)
+			key := x.labels.add(r)
+			x.names[key] = append(x.names[key], r)
 		}
 	}
 	return x
@@ -118,16 +120,14 @@ func newIndex(rules []Rule) index {
 // covering yields the rules that cover name, the most specific first.
 func (x *index) covering(name Name) iter.Seq[*Rule] {
 	return func(yield func(*Rule) bool) {
-		for suffix := name; ; suffix = suffix.parent() {
-			for _, r := range x.names[suffix] {
+		x.labels.keys(name, func(key Name) bool {
+			for _, r := range x.names[key] {
 				if r.Covers(name) && !yield(r) {
-					return
+					return false
 				}
 			}
-			if suffix == "" {
-				return
-			}
-		}
+			return true
+		})
 	}
 }
 

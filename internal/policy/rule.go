@@ -43,6 +43,7 @@ type Rule struct {
 	text    string
 	name    Name // empty for "**" and for addresses
 	reach   reach
+	label   labelPattern // which of the children
 	prefix  netip.Prefix
 	scheme  Scheme // empty when not written
 	port    uint16 // zero when neither written nor implied
@@ -83,7 +84,7 @@ func (r Rule) Covers(name Name) bool {
 		return false
 	}
 	if name.parent() == r.name {
-		return r.reach&children != 0
+		return r.reach&children != 0 && r.label.match(name.firstLabel())
 	}
 	return r.reach&descendants != 0
 }
@@ -127,6 +128,8 @@ func (r *Rule) format() string {
 		}
 	case r.name == "":
 		host = "**"
+	case r.label.isSet():
+		host = string(r.label.under(r.name))
 	default:
 		host = wildcardMarks[r.reach] + host
 	}
