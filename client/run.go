@@ -167,6 +167,7 @@ func (c *Client) Run(ctx context.Context, options RunOptions) (Result, error) {
 func withoutUnasked(run api.Run, o *RunOptions) *api.Run {
 	run.Store, run.Git, run.OptionalPorts = api.Store{}, api.GitConfig{}, nil
 	run.Caches, run.KitParts, run.Setups = nil, nil, slices.Clone(run.Setups)
+	run.Quiet = nil
 	for i := range run.Setups {
 		run.Setups[i].Kit = ""
 	}

@@ -63,6 +63,7 @@ func showKit(out io.Writer, name string) error {
 	}
 	section("Allows", policy.DescribeRules(policy.Texts(all.Allow), all.AllowFrom)...)
 	section("Denies", policy.Texts(all.Deny)...)
+	section("Gives no notice of refusing", all.Quiet...)
 	for _, key := range slices.Sorted(maps.Keys(all.Credentials)) {
 		section("Sends your key "+key+map[bool]string{true: ", if you have one"}[all.Credentials[key].Optional], all.Credentials[key].Describe(key)...)
 	}

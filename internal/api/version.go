@@ -11,7 +11,7 @@ import (
 // A service ignores fields that it does not know, but refuses a version that it does not know. So a field that is added
 // to a request, at any depth, gets a tag with the version that brought it, as in `since:"2"`, and its zero value must
 // mean what its absence meant before. A request is sent with the lowest version that has all the fields which it uses.
-const Version = 3
+const Version = 4
 
 const firstVersion = 1
 

@@ -57,6 +57,7 @@ func ParseFile(origin Origin, text []byte) (*File, error) {
 		"version":         jsonc.Version(fileVersion),
 		"allow":           f.rules(Allow),
 		"deny":            f.rules(Deny),
+		"quiet":           jsonc.Each(jsonc.Text(f.decodeQuiet)),
 		"env":             f.decodeEnv,
 		"command":         jsonc.Strings(&f.Command),
 		"credentials":     f.decodeCredentials,

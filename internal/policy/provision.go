@@ -16,6 +16,7 @@ type Provision struct {
 	AllowFrom []string          `json:"allow_from,omitempty"`
 	Caches    []Cache           `json:"caches,omitempty" since:"3"`
 	KitParts  []KitParts        `json:"kit_parts,omitempty" since:"3"`
+	Quiet     []string          `json:"quiet,omitempty" since:"4"` // see QuietHosts
 }
 
 // CheckTarget refuses a path at which nothing can be put into a sandbox.
@@ -57,6 +58,7 @@ type Setup struct {
 func (p *Provision) addProvision(later Provision) {
 	p.Env = merged(p.Env, later.Env)
 	p.Setups, p.AllowFrom = append(p.Setups, later.Setups...), append(p.AllowFrom, later.AllowFrom...)
+	p.Quiet = append(p.Quiet, later.Quiet...)
 	for _, c := range later.Files {
 		p.AddFile(c)
 	}

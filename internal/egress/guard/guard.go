@@ -34,6 +34,7 @@ type Config struct {
 	Cgroup   runtime.Cgroup // below which its workers run
 
 	Deny    []string // rules that hold in every attachment
+	Quiet   []string // hosts whose refusal causes no notice
 	Inspect bool
 	OnDeny  api.OnDeny
 

@@ -5,12 +5,14 @@ import (
 	"sync"
 
 	"sbxd/internal/audit"
+	"sbxd/internal/policy"
 )
 
 // journal puts a sandbox's decisions on record, without ever making the firewall wait.
 type journal struct {
 	config Config
 	store  *audit.Writer
+	quiet  policy.QuietHosts
 
 	mu      sync.Mutex
 	notices audit.Notices
@@ -21,14 +23,18 @@ type journal struct {
 }
 
 func openJournal(c Config) (*journal, error) {
+	quiet, err := policy.ParseQuiet(c.Quiet...)
+	if err != nil {
+		return nil, err
+	}
 	store, err := audit.Store{Dir: c.Paths.Audit(c.Caller.UID), Limit: c.Admin.AuditSize}.Create(c.Name, c.ID)
 	if err != nil {
 		return nil, err
 	}
-	return &journal{config: c, store: store}, nil
+	return &journal{config: c, store: store, quiet: quiet}, nil
 }
 
-// record returns the notice that the record caused, or "".
+// record returns the line about a new refusal, or "". The user gets it as a notice, unless the host is a quiet one.
 func (j *journal) record(r audit.Record) string {
 	r = r.From(j.config.Name, j.config.ID)
 	j.mu.Lock()
@@ -36,7 +42,7 @@ func (j *journal) record(r audit.Record) string {
 	j.store.Append(r)
 	j.meter.Add(r)
 	line := j.notices.Line(r)
-	if line != "" {
+	if line != "" && !j.quiet.Covers(policy.Name(r.Name)) {
 		j.config.Notice(line)
 	}
 	j.config.Record(r)

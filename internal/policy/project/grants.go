@@ -90,6 +90,7 @@ func sandboxGrants(l *policy.Loader) (all sections) {
 	}
 	all.add("Defaults", describeDefaults(l.Run)...)
 	all.add("Hides", l.Run.Hide...)
+	all.add("Gives no notice of refusing", l.Quiet...)
 	all.add("Denies", policy.Texts(l.Deny)...)
 	all.add("Allows", policy.DescribeRules(policy.Texts(l.Allow), l.AllowFrom)...)
 	return all

@@ -69,7 +69,7 @@ func (s *sandbox) start() (*workload, error) {
 func (s *sandbox) openGuard() (err error) {
 	s.guard, err = guard.Open(s.stopping, guard.Config{
 		ID: s.spec.ID, Name: s.spec.Name, Caller: s.spec.Caller, Paths: s.paths, Admin: s.admin, Cgroup: spec.Cgroup(s.spec.ID),
-		Deny: s.spec.Deny, Inspect: s.spec.Inspect, OnDeny: s.spec.OnDeny,
+		Deny: s.spec.Deny, Quiet: s.spec.Provision.Quiet, Inspect: s.spec.Inspect, OnDeny: s.spec.OnDeny,
 		Credentials: s.spec.Credentials, Secrets: s.spec.Secrets, HostEnv: s.session.KeyEnv,
 		Notice: s.client.notice, Record: s.client.record,
 	})
