@@ -28,6 +28,7 @@ type group struct {
 var groups = []group{
 	{"allow", (*bench).allow, 55 * time.Second},
 	{"inject", (*bench).inject, 55 * time.Second},
+	{"paths", (*bench).paths, 20 * time.Second},
 	{"lookup", (*bench).lookup, 5 * time.Second},
 	{"start", (*bench).start, 25 * time.Second},
 	{"open", (*bench).open, 10 * time.Second},

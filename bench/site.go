@@ -149,7 +149,12 @@ func (s *site) startClient(e *entrant, cmd *lab.Cmd) error {
 
 // sandboxed runs e's client in a sandbox.
 func (s *site) sandboxed(e *entrant, flags ...string) error {
-	cmd := s.Sbxd(slices.Concat([]string{"run", "--workspace", "ro", "-e", "BENCH_CA", "--allow", allowRule}, flags, []string{"--", s.program(), "client"})...)
+	return s.sandboxedUnder(e, allowRule, flags...)
+}
+
+// sandboxedUnder is sandboxed, with the rule that lets the client reach the origin.
+func (s *site) sandboxedUnder(e *entrant, rule string, flags ...string) error {
+	cmd := s.Sbxd(slices.Concat([]string{"run", "--workspace", "ro", "-e", "BENCH_CA"}, flags, []string{"--allow", rule, "--", s.program(), "client"})...)
 	cmd.Env = append(cmd.Env, "BENCH_KEY="+load.Key)
 	if err := s.startClient(e, cmd); err != nil {
 		return err

@@ -27,6 +27,7 @@ var targets = []target{
 	{"latency", "1.1× plain routing", within(1.1, sbxdName, plainName)},
 	{"inject-requests", "1.5× Squid", within(1.5, sbxdName, "Squid")},
 	{"inject-bulk", "1× nginx", within(1, sbxdName, "nginx")},
+	{"paths-latency", "1.2× one rule", within(1.2, manyPathsName, onePathName)},
 	{"lookup", "300 µs added", func(t table) (string, bool, bool) {
 		added, ok := t.row(sbxdName).against(t.Rows[0], func(value, base float64) float64 { return value - base })
 		return figure(added) + " µs", added <= 300, ok

@@ -120,7 +120,7 @@ func (b *bounds) request(req Request, paths [][]string) Verdict {
 	} else if deny != nil {
 		return deniedByAdmin(deny)
 	}
-	if b.limited && !slices.ContainsFunc(b.ceiling.allowing(req.Name), func(r *Rule) bool { return r.allows(req, paths) }) {
+	if b.limited && b.ceiling.openingRequest(req, paths) == nil {
 		return outOfBounds
 	}
 	return inBounds

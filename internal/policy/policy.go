@@ -98,23 +98,37 @@ func (p *Policy) With(effect Effect, more []Rule) (*Policy, error) {
 	return New(next)
 }
 
+// index finds the rules for a name or an address. Of the rules that differ only in their paths, names has the first,
+// which stands for all of them until there is a request to decide.
 type index struct {
 	names     map[Name][]*Rule
+	paths     map[string]*pathTree // by Rule.beforePath
 	labels    labelIndex
 	addresses addressIndex
 }
 
 func newIndex(rules []Rule) index {
-	x := index{names: map[Name][]*Rule{}, labels: labelIndex{}}
+	x := index{names: map[Name][]*Rule{}, paths: map[string]*pathTree{}, labels: labelIndex{}}
 	for i := range rules {
 		if r := &rules[i]; r.ByAddress() {
 			x.addresses.add(r)
-		} else {
+		} else if r.path == nil || x.addPath(r) {
 			key := x.labels.add(r)
 			x.names[key] = append(x.names[key], r)
 		}
 	}
 	return x
+}
+
+// addPath reports whether r is the first of its tree.
+func (x *index) addPath(r *Rule) bool {
+	tree := x.paths[r.beforePath()]
+	if tree == nil {
+		tree = &pathTree{}
+		x.paths[r.beforePath()] = tree
+	}
+	tree.rules = append(tree.rules, r)
+	return len(tree.rules) == 1
 }
 
 // covering yields the rules that cover name, the most specific first.

@@ -24,11 +24,10 @@ func (p *Policy) Request(req Request) Verdict {
 	} else if deny != nil {
 		return deniedBy(deny)
 	}
-	allowing := p.allow.allowing(req.Name)
-	if i := slices.IndexFunc(allowing, func(r *Rule) bool { return r.allows(req, paths) }); i >= 0 {
-		return allowedBy(allowing[i])
+	if allow := p.allow.openingRequest(req, paths); allow != nil {
+		return allowedBy(allow)
 	}
-	if allowing == nil {
+	if p.allow.allowing(req.Name) == nil {
 		return Verdict{Reason: NoRule, Remedy: remedy(req.Name, req.Service)}
 	}
 	if paths == nil {
@@ -40,16 +39,59 @@ func (p *Policy) Request(req Request) Verdict {
 	return Verdict{Reason: noRequestRule}
 }
 
+// openingRequest returns the allow rule that matches the request, or nil.
+func (x *index) openingRequest(req Request, paths [][]string) *Rule {
+	for _, first := range x.allowing(req.Name) {
+		if allow := x.matching(first, paths, func(r *Rule) bool { return r.allows(req, paths) }); allow != nil {
+			return allow
+		}
+	}
+	return nil
+}
+
 // closingRequest returns the deny rule that matches the request, or that might because its path is ambiguous.
 func (x *index) closingRequest(req Request, paths [][]string) (deny *Rule, ambiguous bool) {
-	deny = x.find(req.Name, func(r *Rule) bool {
-		if !r.closes(req.Service) || r.methods != nil && !slices.Contains(r.methods, strings.ToUpper(req.Method)) {
-			return false
+	for first := range x.covering(req.Name) {
+		if deny := x.matching(first, paths, func(r *Rule) bool { return r.denies(req, paths) }); deny != nil {
+			return deny, deny.path != nil && paths == nil
 		}
-		// Many servers ignore the case of a path, so a deny rule must too.
-		return r.path == nil || paths == nil || slices.ContainsFunc(paths, func(path []string) bool { return r.path.match(path, sameLetter) })
-	})
-	return deny, deny != nil && deny.path != nil && paths == nil
+	}
+	return nil, false
+}
+
+// matching returns first or a rule that it stands for, if accept takes one. It tries only those that might match one
+// of the paths.
+func (x *index) matching(first *Rule, paths [][]string, accept func(*Rule) bool) *Rule {
+	if first.path == nil || paths == nil {
+		if accept(first) {
+			return first
+		}
+		return nil
+	}
+	tree := x.paths[first.beforePath()]
+	for _, path := range paths {
+		if r := tree.find(path, accept); r != nil {
+			return r
+		}
+	}
+	return nil
+}
+
+// beforePath returns the text of a rule for names, up to its path.
+func (r *Rule) beforePath() string {
+	host := 0
+	if i := strings.Index(r.text, "://"); i >= 0 {
+		host = i + len("://")
+	}
+	return r.text[:host+strings.IndexByte(r.text[host:], '/')]
+}
+
+func (r *Rule) denies(req Request, paths [][]string) bool {
+	if !r.closes(req.Service) || r.methods != nil && !slices.Contains(r.methods, strings.ToUpper(req.Method)) {
+		return false
+	}
+	// Many servers ignore the case of a path, so a deny rule must too.
+	return r.path == nil || paths == nil || slices.ContainsFunc(paths, func(path []string) bool { return r.path.match(path, sameLetter) })
 }
 
 // Allows reports whether the rule, as an allow rule, matches the request however a server might read its path.
