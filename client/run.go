@@ -195,6 +195,7 @@ func (c *Client) runRequest(o *RunOptions) (*api.Run, error) {
 	if err != nil {
 		return nil, err
 	}
+	loaded.KeepSSHRemotes(o.SSHAgent)
 	args := o.Args
 	if len(args) == 0 {
 		args = loaded.Command

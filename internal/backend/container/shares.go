@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"sbxd/internal/api"
+	"sbxd/internal/files/gitfiles"
 	"sbxd/internal/files/rootfs"
 	"sbxd/internal/files/snapshot"
 	"sbxd/internal/files/volume"
@@ -140,6 +141,9 @@ func (in *instance) addMounts(ctx context.Context, layout *rootfs.Layout) error 
 func (in *instance) addGit(layout *rootfs.Layout) {
 	layout.MountPoints = append(layout.MountPoints, in.git.MountPoints...)
 	for path, text := range in.git.Files {
+		if path == snapshot.GitConfigFile {
+			text += gitfiles.Includes(in.plan.Spec.Provision.GitIncludes())
+		}
 		layout.Files = append(layout.Files, rootfs.File{Path: path, Data: []byte(text), Mode: 0o644})
 	}
 	for _, filter := range in.git.Filters {

@@ -97,7 +97,7 @@ func (in *Injector) RoundTrip(
 			x.Masked = append(x.Masked, t.injection.Key)
 		}
 		if t.rule.Injects(as) {
-			x.Injections = append(x.Injections, t.injection)
+			x.Injections = append(slices.DeleteFunc(x.Injections, t.isExceptionTo), t.injection)
 		}
 	}
 	if x.Masked == nil {

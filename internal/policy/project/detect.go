@@ -236,8 +236,14 @@ func (d *Draft) Text() []byte {
 	text.WriteString("// This project's sandbox. After a change, run `sbxd trust`.\n{\n")
 	fmt.Fprintf(&text, "  \"kits\": [%s],\n", strings.Join(quoteAll(d.kits), ", "))
 	text.WriteString("  \"allow\": [\n")
-	if d.allow != nil {
-		fmt.Fprintf(&text, "    %s\n", strings.Join(quoteAll(d.allow), ",\n    "))
+	const githubSSH = "tcp://github.com:22"
+	allow := slices.Clone(d.allow)
+	if i := slices.Index(allow, githubSSH); i >= 0 && !d.SSHAgent {
+		allow = slices.Delete(allow, i, i+1)
+		fmt.Fprintf(&text, "    // %q, // for \"sshAgent\"; without both, git reaches GitHub over HTTPS\n", githubSSH)
+	}
+	if len(allow) > 0 {
+		fmt.Fprintf(&text, "    %s\n", strings.Join(quoteAll(allow), ",\n    "))
 	}
 	text.WriteString("  ],\n  \"run\": {\n")
 	if d.SSHAgent {

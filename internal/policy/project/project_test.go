@@ -299,7 +299,7 @@ registry=https://evil.test
 {
   "kits": ["node", "go", "github", "codex"],
   "allow": [
-    "tcp://github.com:22",
+    // "tcp://github.com:22", // for "sshAgent"; without both, git reaches GitHub over HTTPS
     "https://git.acme.test:8443"
   ],
   "run": {
