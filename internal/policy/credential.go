@@ -31,6 +31,7 @@ type Injection struct {
 	Basic  *string `json:"basic,omitempty"` // the user name, which may be empty
 	Query  string  `json:"query,omitempty"`
 	When   When    `json:"when,omitempty"`
+	SigV4  *SigV4  `json:"sigv4,omitempty" since:"4"`
 }
 
 // When says which matching requests get the key.
@@ -44,6 +45,9 @@ const (
 
 // Placeholder returns what a sandbox has in place of the key called name. It is the same on every run, and tells nothing.
 func (c Credential) Placeholder(name string) string {
+	if c.Signs() { // there is one set of AWS variables, so the request's host chooses among several credentials
+		name = "aws"
+	}
 	digest := sha256.Sum256([]byte(name))
 	return c.Prefix + "sbxdplaceholder" + hex.EncodeToString(digest[:12])
 }
@@ -89,7 +93,7 @@ func (c Credential) Check() error {
 			return err
 		}
 	}
-	return nil
+	return c.checkSigning()
 }
 
 // framingHeaders are net/http's to write.
@@ -113,6 +117,9 @@ func (i Injection) Targets() ([]Rule, error) {
 		return nil, errors.New(`"basic" is the user name alone; the key is the password`)
 	case i.When != "" && i.When != Always && i.When != WithPlaceholder:
 		return nil, errors.New(`"when" is "always" or "placeholder"`)
+	}
+	if err := i.checkSigV4(); err != nil {
+		return nil, err
 	}
 	rules, err := Parse(i.On, Allow)
 	for _, r := range rules {
@@ -156,6 +163,7 @@ func decodeInjection(v jsonc.Value) (i Injection, err error) {
 		"on": jsonc.String(&i.On), "header": jsonc.String(&i.Header), "value": jsonc.String(&i.Value),
 		"basic": jsonc.Text(func(user string) error { i.Basic = &user; return nil }),
 		"query": jsonc.String(&i.Query), "when": jsonc.String(&i.When),
+		"sigv4": i.decodeSigV4,
 	})
 	if err == nil {
 		_, err = i.Targets()

@@ -19,13 +19,17 @@ func DescribeRules(rules, allowFrom []string) []string {
 // Describe says where the key called name comes from by default, and then where it goes.
 func (c Credential) Describe(name string) []string {
 	from := "from `sbxd secret set " + name + "`"
-	if len(c.Env) > 0 {
+	if c.Signs() {
+		from += " or your AWS keys, from your variables or your profile; inside, placeholders are in AWS's variables"
+	} else if len(c.Env) > 0 {
 		from += " or your $" + c.Env[0] + "; inside, a placeholder is in $" + strings.Join(c.Env, " and $")
 	}
 	lines := []string{from}
 	for _, i := range c.Inject {
 		how := "in place of the placeholder"
 		switch {
+		case i.SigV4 != nil:
+			how = i.SigV4.describe()
 		case i.Header != "":
 			how = "as " + i.Header + ": " + cmp.Or(i.Value, "{secret}")
 		case i.Basic != nil:

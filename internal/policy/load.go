@@ -152,8 +152,13 @@ func (l *Loader) CheckConsent(agreed []string) (err error) {
 			continue
 		}
 		from := ""
-		if len(w.credential.Env) > 0 && l.Secrets[w.name] == nil {
+		if w.credential.Signs() && l.Secrets[w.name] == nil {
+			from = " (if none is stored, your AWS keys)"
+		} else if len(w.credential.Env) > 0 && l.Secrets[w.name] == nil {
 			from = " (if none is stored, your key or variable " + w.credential.Env[0] + ")"
+		}
+		if slices.ContainsFunc(w.credential.Inject, func(i Injection) bool { return i.SigV4 != nil && i.SigV4.AllowNewKeys }) {
+			from += ", also on calls that give the sandbox new real keys,"
 		}
 		err = errors.Join(err, fmt.Errorf("%s wants to send your key %s%s to %s; to agree, add --use-secret %[2]s",
 			w.by, w.name, from, strings.Join(w.credential.Hosts(), ", ")))

@@ -21,6 +21,7 @@ type Secret struct {
 	Command   []string   `json:"command,omitempty"`
 	OAuth2    *OAuth2    `json:"oauth2,omitempty"`
 	GitHubApp *GitHubApp `json:"githubApp,omitempty"`
+	AWS       *AWS       `json:"aws,omitempty" since:"4"`
 
 	Refresh Duration `json:"refresh,omitempty"` // of a command
 	Timeout Duration `json:"timeout,omitempty"`
@@ -78,14 +79,19 @@ func (s *Secret) Parts() []*Secret {
 // Check refuses a secret that could not work.
 func (s *Secret) Check() error {
 	sources := 0
-	for _, set := range []bool{s.Env != "", s.Stored != "", s.File != "", len(s.Command) > 0, s.OAuth2 != nil, s.GitHubApp != nil} {
+	for _, set := range []bool{
+		s.Env != "", s.Stored != "", s.File != "", len(s.Command) > 0, s.OAuth2 != nil, s.GitHubApp != nil, s.AWS != nil,
+	} {
 		if set {
 			sources++
 		}
 	}
+	if err := s.checkAWS(); err != nil {
+		return err
+	}
 	switch o, g := s.OAuth2, s.GitHubApp; {
 	case sources != 1:
-		return errors.New(`a secret has one of "env", "stored", "file", "command", "oauth2" and "githubApp"`)
+		return errors.New(`a secret has one of "env", "stored", "file", "command", "oauth2", "githubApp" and "aws"`)
 	case s.Command == nil && s.Refresh+s.Timeout != 0:
 		return errors.New(`"refresh" and "timeout" go with "command"`)
 	case time.Duration(s.Timeout) > time.Minute:
@@ -129,6 +135,7 @@ func (d secretDecoder) into(to **Secret) jsonc.Decoder {
 			"refresh": jsonc.Text(s.Refresh.decode), "timeout": jsonc.Text(s.Timeout.decode),
 			"oauth2":    func(v jsonc.Value) error { s.OAuth2 = &OAuth2{}; return d.oauth2(v, s.OAuth2) },
 			"githubApp": func(v jsonc.Value) error { s.GitHubApp = &GitHubApp{}; return d.githubApp(v, s.GitHubApp) },
+			"aws":       s.decodeAWS,
 		})
 		if err != nil {
 			return err
