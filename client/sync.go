@@ -145,7 +145,8 @@ func newPendingMerge(m gitsync.Merge, unseen gitimport.Unseen) PendingMerge {
 			}
 		}
 		onFiles("git --literal-pathspecs reset -q "+from, unseen.Changed)
-		onFiles("git update-index --skip-worktree", unseen.Stale)
+		onFiles("git --literal-pathspecs add -Nf --no-warn-embedded-repo", unseen.Removed)
+		onFiles("git update-index --skip-worktree", slices.Concat(unseen.Stale, unseen.Removed))
 		command = strings.Join(append(steps, "git commit --no-edit"), " && ")
 	}
 	return PendingMerge{Branch: m.Into, From: m.From, Command: command}

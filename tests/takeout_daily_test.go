@@ -3,6 +3,7 @@
 package tests
 
 import (
+	"strconv"
 	"strings"
 	"testing"
 
@@ -61,6 +62,44 @@ func TestNoCommitInsideUndoesAMovedSubmoduleOrADeletedPolicy(t *testing.T) {
 				git diff second HEAD -- lib sbxd.json; cat a b`))
 		})
 	}
+}
+
+func TestNoCommitInsideUndoesAnAddedOrRemovedSubmodule(t *testing.T) {
+	for name, diverged := range map[string]bool{"after a fast-forward": false, "after a merge": true} {
+		t.Run(name, func(t *testing.T) {
+			ann, _ := newWorld(t).team()
+			const add = `add() { for m; do git -c protocol.file.allow=always submodule -q add "$PWD/../lib" $m; done; }; `
+			ann.does(syncRepository + add + `git clone -q . ../lib; add gone plain; git commit -qm libs; sbxd open -d --name box -- sleep 100
+				git rm -q gone plain; mkdir plain; echo text >plain/file; git add plain
+				add new unset; git commit -qm second; git submodule -q deinit unset; git tag second`)
+			if diverged {
+				ann.syncInside(`echo own >dir/c; git commit -qm own dir/c`)
+			}
+			_, advice, found := strings.Cut(ann.does(`sbxd sync box 2>&1`), "run inside: ")
+			require.Equal(t, diverged, found)
+			command, _, _ := strings.Cut(advice, "\n")
+			require.Empty(t, ann.syncInside("("+command+"\n:) >/dev/null; git status -s"))
+			ann.syncInside(`echo more >a; git add -A; git commit -qam more; echo draft >b`)
+			require.Equal(t, "more\ndraft\n", ann.does(`sbxd branch box >&2; git merge -q --ff-only sbxd/box
+				git diff second HEAD -- gone plain new unset .gitmodules; cat a b`))
+			ann.syncInside(`echo own >new/dir/c`)
+			ann.cannot("sbxd branch box", "belong to a repository that is not in the workspace")
+		})
+	}
+}
+
+func TestNoCommitInsideDeletesAHiddenFile(t *testing.T) {
+	ann, _ := newWorld(t).team()
+	ann.does(syncRepository + `mkdir keys; echo 1 | tee .env keys/a; git add -A; git commit -qm keys
+		git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add "$PWD/../lib" lib; git commit -qm lib
+		git worktree add -q ../linked; git update-index --split-index`)
+	const work = `sh -ec 'test ! -e .env; git status -s; git reset -q --hard; test ! -e .env; echo more >a; git add -A; git commit -qam more'`
+	for n, dir := range []string{".", "../linked"} {
+		branch := "work" + strconv.Itoa(n)
+		require.Equal(t, "a\n", ann.does(`cd `+dir+`; sbxd run --hide .env --hide keys --branch `+branch+` -- `+work+`
+			git diff --name-only HEAD `+branch))
+	}
+	require.Equal(t, "H .env\n", ann.does(`sbxd run -- git ls-files -t .env`), "the cached copy of the index follows --hide")
 }
 
 func TestWorkComesOutAfterTheProjectHasMoved(t *testing.T) {

@@ -154,9 +154,22 @@ func (s *worktreeScan) visitRepository(dir string) {
 	if gitDir := tree.below(".git"); gitDir.exists() { // only its files were changed
 		s.trees[tree.path] = true
 		s.checkouts = append(s.checkouts, &checkout{kind: nestedCheckout, dir: gitDir, common: gitDir, tree: tree})
-	} else if slices.ContainsFunc(slices.Collect(maps.Values(tree.written())), func(n *node) bool { return n.isFile() || n.isDir() }) {
+	} else if tree.hasOwnFiles() {
 		s.problems.add("the files in %q belong to a repository that is not in the workspace; `sbxd cp` copies them", tree.path)
 	}
+}
+
+// hasOwnFiles reports whether the sandbox wrote a file in l or below it, other than as a sync brought it.
+func (l location) hasOwnFiles() bool {
+	for name, n := range l.written() {
+		if n.isDir() && (!l.fileAtStart(name).isDir() || l.below(name).hasOwnFiles()) {
+			return true
+		}
+		if same, _ := sameFile(l.fileAtStart(name), n); n.isFile() && !same { // one that cannot be read counts as changed
+			return true
+		}
+	}
+	return false
 }
 
 // mayDiffer reports whether a file's content has to be compared with the index.

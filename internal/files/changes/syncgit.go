@@ -53,7 +53,8 @@ func (s *repositorySync) readState() (state gitsync.State, err error) {
 	heads := s.submoduleHeads(index)
 	for _, entry := range index.entries {
 		if head := heads[entry.Path]; entry.Mode == modeGitlink && (head == "" || head == entry.ID() || entry.SkipWorktree) {
-			state.LeftOut.Submodules = append(state.LeftOut.Submodules, gitsync.Submodule{Path: api.Bytes(entry.Path), ID: entry.ID()})
+			submodule := gitsync.Submodule{Path: api.Bytes(entry.Path), ID: entry.ID(), CheckedOut: head != ""}
+			state.LeftOut.Submodules = append(state.LeftOut.Submodules, submodule)
 		}
 		if entry.Stage != 0 {
 			return state, fmt.Errorf("nothing was synced: git has a conflict in %.200q in the sandbox; resolve it there", entry.Path)
@@ -234,7 +235,18 @@ func (s *repositorySync) planPackedRefs(set map[string]string) {
 	s.files = append(s.files, file)
 }
 
-func objectOf(e gitfiles.IndexEntry) gitsync.Object { return gitsync.Object{Mode: e.Mode, ID: e.ID()} }
+func objectOf(e gitfiles.IndexEntry) gitsync.Object {
+	if isRemovedSubmodule(e) {
+		return gitsync.Object{}
+	}
+	return gitsync.Object{Mode: e.Mode, ID: e.ID()}
+}
+
+// isRemovedSubmodule reports whether an entry stands for a submodule that the user has removed. Its repository stays in
+// the sandbox, where `git add -A` would add it again. git neither updates nor commits an entry with these two marks.
+func isRemovedSubmodule(e gitfiles.IndexEntry) bool {
+	return e.Mode == modeGitlink && e.IntentToAdd && e.SkipWorktree
+}
 
 // planIndex brings the index from one commit to another. It keeps what the sandbox has staged and has in no file.
 func (s *repositorySync) planIndex(changes []gitsync.IndexChange) {
@@ -265,15 +277,26 @@ func (s *repositorySync) planIndex(changes []gitsync.IndexChange) {
 		}
 		delete(index.entries, name)
 		if c.New.Mode == 0 {
+			if head := heads[name]; head != "" && (head == c.Old.ID || entry.SkipWorktree) {
+				entry.IntentToAdd, entry.SkipWorktree = true, true
+				index.entries[name] = entry
+			}
 			continue
+		}
+		for dir := parentOf(name); dir != ""; dir = parentOf(dir) {
+			if isRemovedSubmodule(index.entries[dir]) { // files take its place
+				delete(index.entries, dir)
+			}
 		}
 		next, err := gitfiles.NewIndexEntry(name, c.New.Mode, c.New.ID)
 		if err != nil {
 			s.err = err
 		}
-		next.SkipWorktree = entry.SkipWorktree || isLeftOut(name)
+		next.SkipWorktree = entry.SkipWorktree && !isRemovedSubmodule(entry) || isLeftOut(name)
 		if head := heads[name]; head != "" && next.Mode == modeGitlink { // its HEAD stays behind, like a file that is left out
-			next.SkipWorktree = head != c.New.ID && (next.SkipWorktree || head == c.Old.ID)
+			next.SkipWorktree = head != c.New.ID && (next.SkipWorktree || head == c.Old.ID || isRemovedSubmodule(entry))
+		} else if c.AddsSubmodule() { // no sync brings its repository
+			next.SkipWorktree = true
 		}
 		index.entries[name] = next
 	}

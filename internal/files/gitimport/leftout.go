@@ -3,6 +3,9 @@ package gitimport
 import (
 	"maps"
 	"slices"
+	"strings"
+
+	"sbxd/internal/files/gitsync"
 )
 
 // Unseen lists the changes in the user's commits that `git add -A` inside does not find, and that a merge there would
@@ -10,6 +13,7 @@ import (
 type Unseen struct {
 	Changed []string // files and submodules that a sync leaves out, and new files that git ignores
 	Stale   []string // those that are left out, and that the user's commit has
+	Removed []string // submodules whose repositories stay in the sandbox
 }
 
 // unseen looks at what the user's HEAD has gained since its history left the sandbox's.
@@ -30,7 +34,12 @@ func (o *offering) unseen(head string) (found Unseen, err error) {
 	for _, c := range changes {
 		file := string(c.Path)
 		_, isIgnored := slices.BinarySearch(ignored, file)
-		staysOld := isLeftOut(file) || o.state.LeftOut.MovesSubmodule(c)
+		submodule, hasSubmodule := o.state.LeftOut.Submodule(c)
+		isBelow := func(other gitsync.IndexChange) bool { return strings.HasPrefix(string(other.Path), file+"/") }
+		if submodule.CheckedOut && c.New.Mode == 0 && !slices.ContainsFunc(changes, isBelow) {
+			found.Removed = append(found.Removed, file)
+		}
+		staysOld := isLeftOut(file) || hasSubmodule || c.AddsSubmodule()
 		if staysOld || isIgnored && c.Old.Mode == 0 {
 			found.Changed = append(found.Changed, file)
 		}

@@ -8,6 +8,8 @@ import (
 	"sbxd/internal/files/gitfiles"
 )
 
+const gitlinkMode = 0o160000
+
 // LeftOut describes the files that no sync writes. The sandbox has an old version of such a file or none, which its git
 // must not take for an edit: the next commit would undo the user's.
 type LeftOut struct {
@@ -22,11 +24,22 @@ type LeftOut struct {
 type Submodule struct {
 	Path api.Bytes `json:"path"`
 	ID   string    `json:"id"`
+
+	CheckedOut bool `json:"checked_out,omitempty"`
 }
 
-// MovesSubmodule reports whether a change gives another commit to a submodule that the sandbox has not moved itself.
-func (l LeftOut) MovesSubmodule(c IndexChange) bool {
-	return c.New.Mode == c.Old.Mode && slices.Contains(l.Submodules, Submodule{c.Path, c.Old.ID})
+// Submodule returns the one that a change moves or removes, unless the sandbox has moved that itself.
+func (l LeftOut) Submodule(c IndexChange) (Submodule, bool) {
+	i := slices.IndexFunc(l.Submodules, func(s Submodule) bool { return s.Path == c.Path && s.ID == c.Old.ID })
+	if i < 0 || c.New.Mode != 0 && c.New.Mode != gitlinkMode {
+		return Submodule{}, false
+	}
+	return l.Submodules[i], true
+}
+
+// AddsSubmodule reports whether the path was no submodule, and now is one.
+func (c IndexChange) AddsSubmodule() bool {
+	return c.New.Mode == gitlinkMode && c.Old.Mode != gitlinkMode
 }
 
 // Matcher returns a function that reports whether a file is left out.

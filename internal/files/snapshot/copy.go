@@ -21,8 +21,9 @@ import (
 type filter uint8
 
 const (
-	withoutKeys      filter = iota + 1
-	withGlobalIgnore        // so that `git add -A` ignores inside what it ignores outside
+	withoutKeys       filter = iota + 1
+	withGlobalIgnore         // so that `git add -A` ignores inside what it ignores outside
+	withHiddenSkipped        // so that `git commit -a` does not delete what is hidden
 )
 
 // copier makes the layer that a listing describes.
@@ -32,8 +33,9 @@ const (
 type copier struct {
 	source, layer int
 	global        string
-	owner, self   runtime.Owner   // as the host sees them
-	taken         map[string]bool // the directories to hand back
+	indexes       map[string]indexEdit // by their paths
+	owner, self   runtime.Owner        // as the host sees them
+	taken         map[string]bool      // the directories to hand back
 }
 
 func newCopier(l *lister, layer *os.File, owner runtime.Owner) *copier {
@@ -209,6 +211,8 @@ func (c *copier) copyFile(file string, filter filter) (copied bool, err error) {
 		content = strings.NewReader(gitfiles.WithoutKeys(gitfiles.ReadAll(from)))
 	case withGlobalIgnore:
 		content = strings.NewReader(c.global + "\n" + gitfiles.ReadAll(from))
+	case withHiddenSkipped:
+		content = c.indexes[file].apply(c.source, file, from)
 	}
 	return true, c.write(file, from, content, info)
 }

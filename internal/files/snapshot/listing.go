@@ -33,7 +33,7 @@ type item struct {
 	Partial bool   // of a directory: it needs the source below it
 	Link    string // of a symlink
 	Filter  filter
-	Global  string // a digest of the user's ignore file, if the filter adds that
+	Added   string // a digest of what the filter adds
 	Stamp   stamp
 }
 
@@ -67,6 +67,7 @@ type lister struct {
 	items      listing
 	unshared   []string // mounts that are left empty
 	privileged []string
+	skipped    skippedFiles
 }
 
 // scope is a directory to list, and what applies in it.
@@ -74,6 +75,7 @@ type scope struct {
 	dir     string
 	ignore  *gitfiles.Ignore
 	tracked map[string]bool
+	within  gitfiles.Repository // whose index that is
 	ignored bool
 	inGit   bool
 	whole   bool // it is on another filesystem, so nothing in it can be left to the source
@@ -257,6 +259,9 @@ func (l *lister) listDir(s scope) (below []scope, err error) {
 		switch {
 		case slices.Contains(l.conceal, next.dir) || !next.inGit && (l.hide.Matches(next.dir, e.IsDir()) || l.outputs && !tracked && api.IsOutput(e.Name())):
 			l.cover(next.dir, s.whole)
+			if tracked {
+				l.skip(s.within, next.dir)
+			}
 		case mounted && e.IsDir() && next.ignored && !tracked:
 			l.add(next.dir, item{Mode: fs.ModeDir | 0o755})
 			l.note(&l.unshared, next.dir)
@@ -288,7 +293,7 @@ func (l *lister) enter(s scope, dir int, has func(string) bool) scope {
 	if s.dir != "" && has(".git") {
 		s.ignore, s.tracked = gitfiles.Patterns(l.global), nil
 		if nested, ok := gitfiles.Open(filepath.Join(l.path, s.dir)); ok {
-			s.tracked = nested.Tracked(path.Join(l.prefix, s.dir))
+			s.within, s.tracked = nested, nested.Tracked(path.Join(l.prefix, s.dir))
 		}
 	}
 	if has(".gitignore") {
@@ -329,7 +334,7 @@ func (l *lister) addFile(dir int, s scope, filter filter) {
 	case unix.S_IFREG:
 		it := item{Mode: fs.FileMode(st.Mode).Perm(), Filter: filter, Stamp: stampOf(&st)}
 		if filter == withGlobalIgnore {
-			it.Global = cache.Key(l.global)
+			it.Added = cache.Key(l.global)
 		}
 		l.add(s.dir, it)
 	default: // a socket or a pipe would lead to the host

@@ -28,6 +28,8 @@ type reader struct {
 	prefix  string
 	ignore  *gitfiles.Ignore
 	tracked map[string]bool
+	own     gitfiles.Repository
+	skipped skippedFiles // of the project, for a git directory that is copied after it
 }
 
 func serve(parent *rpc.Conn) rpc.Handlers {
@@ -127,7 +129,7 @@ func (r *reader) copyAll(request copyRequest, from, to *os.File) error {
 func (r *reader) topOf(kind Kind) scope {
 	switch kind {
 	case Project:
-		return scope{ignore: r.ignore, tracked: r.tracked}
+		return scope{ignore: r.ignore, tracked: r.tracked, within: r.own}
 	case GitDirectory:
 		return scope{inGit: true}
 	}
@@ -149,7 +151,14 @@ func (r *reader) baseline(request copyRequest, from, to, stored *os.File) (Layer
 			items[file] = item{Mode: whiteout}
 		}
 	}
-	if err := newCopier(l, to, request.Owner).update(had, items); err != nil {
+	c := newCopier(l, to, request.Owner)
+	if request.Source.Kind == Project {
+		r.skipped = l.skipped
+	}
+	if request.Source.Kind != Mount {
+		c.indexes = r.skipped.filterIndexes(l.path, items)
+	}
+	if err := c.update(had, items); err != nil {
 		return Layer{}, err
 	}
 	layer := Layer{Partial: items[""].Partial, Unshared: l.unshared, items: items}

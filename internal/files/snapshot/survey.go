@@ -25,7 +25,7 @@ func (r *reader) survey(env gitfiles.Environment, project string) Survey {
 	s := Survey{Ignores: []IgnoreFile{{Text: r.global}}, Attributes: config.AttributeSources()}
 	s.addGitFiles(config)
 	if found {
-		r.prefix, r.tracked = relative(repository.Root, project), repository.Tracked("")
+		r.own, r.prefix, r.tracked = repository, relative(repository.Root, project), repository.Tracked("")
 		s.Prefix, s.Partial = r.prefix, r.tracked[r.prefix]
 		s.SHA256, s.Packs = repository.SHA256(), packsOf(repository)
 		// A repository that knows nothing of this directory may ignore all of it, as one for a home directory does.
