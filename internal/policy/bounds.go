@@ -1,9 +1,6 @@
 package policy
 
-import (
-	"net/netip"
-	"slices"
-)
+import "net/netip"
 
 // The administrator's reasons. They come before the user's, and have no remedy.
 const (
@@ -36,15 +33,14 @@ func (b *bounds) service(name Name, s Service) (inspect bool, v Verdict) {
 	if deny != nil {
 		return false, deniedByAdmin(deny)
 	}
-	inspect = b.deny.find(name, func(r *Rule) bool { return r.closes(s) }) != nil
+	inspect = b.deny.restricting(name, s) != nil
 	if !b.limited {
 		return inspect, inBounds
 	}
-	opening := slices.DeleteFunc(b.ceiling.allowing(name), func(r *Rule) bool { return !r.opens(s) })
-	if len(opening) == 0 {
+	if b.ceiling.opening(name, s, func(*Rule) bool { return true }) == nil {
 		return false, outOfBounds
 	}
-	return inspect || !slices.ContainsFunc(opening, func(r *Rule) bool { return !r.aboutRequests() }), inBounds
+	return inspect || !b.ceiling.opensWholly(name, s), inBounds
 }
 
 // narrow returns what is left of an opening. Of opaque TCP, that may be HTTPS or HTTP on its port.
@@ -68,7 +64,7 @@ func (b *bounds) connect(name Name, s Service) Verdict {
 	if !inspect || s.Scheme != TCP {
 		return verdict
 	}
-	if deny := b.deny.find(name, func(r *Rule) bool { return r.closes(s) }); deny != nil {
+	if deny := b.deny.restricting(name, s); deny != nil {
 		return deniedByAdmin(deny) // opaque bytes could carry the request that it denies
 	}
 	return outOfBounds
@@ -90,7 +86,7 @@ func (b *bounds) anyService(name Name) (Service, Verdict) {
 
 // lists reports whether the ceiling lets name have a private address because it names it.
 func (b *bounds) lists(name Name, s Service) bool {
-	return !b.limited || b.ceiling.find(name, func(r *Rule) bool { return r.name == name && r.opens(s) }) != nil
+	return !b.limited || b.ceiling.opening(name, s, func(r *Rule) bool { return r.name == name }) != nil
 }
 
 // atAddress decides on an address from a DNS answer.

@@ -18,17 +18,18 @@ type Opening struct {
 func (p *Policy) Openings(name Name) ([]Opening, Verdict) {
 	var openings []Opening
 	var refusal Verdict
-	allowing := p.allow.allowing(name)
-	for _, r := range allowing {
+	opened := map[Service]bool{}
+	for _, r := range p.allow.allowing(name) {
 		for _, s := range r.services() {
 			if deny := p.deny.closing(name, s); deny != nil {
 				refusal = deniedBy(deny)
 				continue
 			}
-			for _, wanted := range p.open(name, s, allowing) {
+			for _, wanted := range p.open(name, s) {
 				wanted.Rule, wanted.exact = r.text, r.name == name
 				for _, o := range p.bounds.narrow(name, wanted) {
-					if !slices.ContainsFunc(openings, func(have Opening) bool { return have.Service == o.Service }) {
+					if !opened[o.Service] {
+						opened[o.Service] = true
 						openings = append(openings, o)
 					}
 				}
@@ -53,13 +54,13 @@ func (p *Policy) Openings(name Name) ([]Opening, Verdict) {
 }
 
 // open says how a service that is allowed must be served.
-func (p *Policy) open(name Name, s Service, allowing []*Rule) []Opening {
+func (p *Policy) open(name Name, s Service) []Opening {
 	if s.Scheme == UDP {
 		return []Opening{{Service: s}}
 	}
-	inspected := p.deny.find(name, func(r *Rule) bool { return r.closes(s) }) != nil ||
-		p.watch.find(name, func(r *Rule) bool { return r.opens(s) || s.Scheme == TCP && r.port == s.Port }) != nil ||
-		!slices.ContainsFunc(allowing, func(r *Rule) bool { return r.opens(s) && !r.aboutRequests() })
+	inspected := p.deny.restricting(name, s) != nil ||
+		p.watch.find(name, s.Port, func(r *Rule) bool { return r.opens(s) || s.Scheme == TCP && r.port == s.Port }) != nil ||
+		!p.allow.opensWholly(name, s)
 	if inspected && s.Scheme == TCP {
 		// Opaque bytes could carry the very request that has to be seen.
 		return []Opening{{Service: Service{HTTPS, s.Port}, Inspect: true}, {Service: Service{HTTP, s.Port}, Inspect: true}}

@@ -6,7 +6,6 @@ package policy
 
 import (
 	"fmt"
-	"iter"
 	"slices"
 )
 
@@ -96,74 +95,4 @@ func (p *Policy) With(effect Effect, more []Rule) (*Policy, error) {
 		next.Deny = append(next.Deny, more...)
 	}
 	return New(next)
-}
-
-// index finds the rules for a name or an address. Of the rules that differ only in their paths, names has the first,
-// which stands for all of them until there is a request to decide.
-type index struct {
-	names     map[Name][]*Rule
-	paths     map[string]*pathTree // by Rule.beforePath
-	labels    labelIndex
-	addresses addressIndex
-}
-
-func newIndex(rules []Rule) index {
-	x := index{names: map[Name][]*Rule{}, paths: map[string]*pathTree{}, labels: labelIndex{}}
-	for i := range rules {
-		if r := &rules[i]; r.ByAddress() {
-			x.addresses.add(r)
-		} else if r.path == nil || x.addPath(r) {
-			key := x.labels.add(r)
-			x.names[key] = append(x.names[key], r)
-		}
-	}
-	return x
-}
-
-// addPath reports whether r is the first of its tree.
-func (x *index) addPath(r *Rule) bool {
-	tree := x.paths[r.beforePath()]
-	if tree == nil {
-		tree = &pathTree{}
-		x.paths[r.beforePath()] = tree
-	}
-	tree.rules = append(tree.rules, r)
-	return len(tree.rules) == 1
-}
-
-// covering yields the rules that cover name, the most specific first.
-func (x *index) covering(name Name) iter.Seq[*Rule] {
-	return func(yield func(*Rule) bool) {
-		x.labels.keys(name, func(key Name) bool {
-			for _, r := range x.names[key] {
-				if r.Covers(name) && !yield(r) {
-					return false
-				}
-			}
-			return true
-		})
-	}
-}
-
-func (x *index) find(name Name, accept func(*Rule) bool) *Rule {
-	for r := range x.covering(name) {
-		if accept(r) {
-			return r
-		}
-	}
-	return nil
-}
-
-// allowing returns the rules that cover name as allow rules.
-func (x *index) allowing(name Name) []*Rule {
-	rules := slices.Collect(x.covering(name))
-	if name == HostService {
-		return slices.DeleteFunc(rules, func(r *Rule) bool { return r.name != name })
-	}
-	return rules
-}
-
-// closing returns the deny rule that closes s on name altogether, or nil.
-func (x *index) closing(name Name, s Service) *Rule {
-	return x.find(name, func(r *Rule) bool { return !r.aboutRequests() && r.closes(s) })
 }
