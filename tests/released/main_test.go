@@ -47,17 +47,34 @@ type host struct {
 	bin  string // has both binaries, and the link sbxd to the one that is installed
 	home string // of the user
 	log  *os.File
+
+	release int // its place in the file commits
 }
 
 // forEachRelease gives test a host on which no service runs yet, once for each released commit.
 func forEachRelease(t *testing.T, test func(*testing.T, *host)) {
+	forEachReleaseSince(t, firstRelease, test)
+}
+
+// The first releases that have a feature, by their place in the file commits.
+const (
+	firstRelease   = 0
+	lastingRelease = 1
+)
+
+// forEachReleaseSince is forEachRelease for a feature that the earlier releases lack.
+func forEachReleaseSince(t *testing.T, first int, test func(*testing.T, *host)) {
 	t.Parallel()
 	list, err := os.ReadFile("commits")
 	require.NoError(t, err)
 	commits := regexp.MustCompile(`(?m)^[0-9a-f]{40}`).FindAllString(string(list), -1)
-	require.NotEmpty(t, commits)
-	for _, commit := range commits {
-		t.Run(commit[:7], func(t *testing.T) { test(t, newHost(t, commit)) })
+	require.Greater(t, len(commits), first)
+	for i := first; i < len(commits); i++ {
+		t.Run(commits[i][:7], func(t *testing.T) {
+			h := newHost(t, commits[i])
+			h.release = i
+			test(t, h)
+		})
 	}
 }
 

@@ -70,7 +70,9 @@ func TestAttachAcrossVersions(t *testing.T) {
 		const waits = ` sh -c 'echo started; until test -e /tmp/go; do sleep 0.02; done; exit 5'`
 		h.install(release)
 		h.do("old run -d --name older" + waits)
-		h.fails("new attach older", 125, "service")
+		if h.release < lastingRelease {
+			h.fails("new attach older", 125, "service")
+		}
 
 		h.install(today)
 		h.do("new run -d -t --name newer" + waits)
