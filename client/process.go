@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/descriptor"
 )
 
 // Process is a running command, as [Hooks.Started] gets it. Its methods are safe for concurrent use, and fail once the
@@ -97,13 +98,13 @@ func (p *Process) setSize(size WindowSize) error {
 	if p.Detaches() {
 		return p.send(api.Input{Size: new(api.WindowSize(size))})
 	}
-	return withDescriptor(p.pty, api.WindowSize(size).Set)
+	return descriptor.Use(p.pty, api.WindowSize(size).Set)
 }
 
 // takeSize is the first Resize of a session, which must come before any input. It reports whether the width has changed.
 func (p *Process) takeSize(size WindowSize) (changed bool) {
 	p.wanted = size
-	_ = withDescriptor(p.pty, func(fd int) error { // the command may have ended
+	_ = descriptor.Use(p.pty, func(fd int) error { // the command may have ended
 		before, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ)
 		changed = err == nil && before.Col != size.Columns
 		return api.WindowSize(size).Set(fd)
@@ -140,19 +141,9 @@ func (p *Process) Redraw() {
 // programs do. A line that is printed meanwhile would spoil their picture.
 func (p *Process) RawMode() bool {
 	var modes *unix.Termios
-	err := withDescriptor(p.pty, func(fd int) (err error) {
+	err := descriptor.Use(p.pty, func(fd int) (err error) {
 		modes, err = unix.IoctlGetTermios(fd, unix.TCGETS)
 		return err
 	})
 	return err == nil && modes.Lflag&unix.ICANON == 0
-}
-
-// withDescriptor calls use with the file's descriptor, which cannot be closed and reused meanwhile.
-func withDescriptor(f *os.File, use func(fd int) error) error {
-	raw, err := f.SyscallConn()
-	if err != nil {
-		return err
-	}
-	controlErr := raw.Control(func(fd uintptr) { err = use(int(fd)) })
-	return errors.Join(controlErr, err)
 }

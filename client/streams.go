@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/descriptor"
 )
 
 // streams copies between a Command's readers and writers, and the pipes or the pty of the running command.
@@ -52,7 +53,7 @@ func takeStreams(conn *api.Conn, names []api.Stream) (*streams, error) {
 
 // interruptible returns a copy of the file on which Close ends a Write, even one that the command never reads.
 func interruptible(f *os.File) (copied *os.File, err error) {
-	err = withDescriptor(f, func(fd int) error {
+	err = descriptor.Use(f, func(fd int) error {
 		if err := unix.SetNonblock(fd, true); err != nil {
 			return err
 		}
@@ -196,7 +197,7 @@ func (r *outputReader) Read(p []byte) (int, error) {
 	const pollMS, mostBuffered = 100, 2 << 20
 	for r.afterEnd < mostBuffered {
 		ended, ready := r.ended.Load(), 0
-		err := withDescriptor(r.file, func(fd int) error {
+		err := descriptor.Use(r.file, func(fd int) error {
 			ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, pollMS) // a signal may interrupt it
 			return nil
 		})

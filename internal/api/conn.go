@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbxd/internal/sys/descriptor"
 	"sbxd/internal/sys/install"
 )
 
@@ -151,17 +152,11 @@ func Send[M Message](c *Conn, message M, files ...*os.File) error {
 // write sends bytes with copies of the files. The caller holds c.sending.
 func (c *Conn) write(line []byte, files []*os.File) error {
 	if len(files) > 0 {
-		fds := make([]int, len(files))
-		for i, f := range files {
-			raw, err := f.SyscallConn() // Fd would make a socket block, for every process that shares it
-			if err == nil {
-				err = raw.Control(func(fd uintptr) { fds[i] = int(fd) })
-			}
-			if err != nil {
-				return err
-			}
+		rights, err := descriptor.Rights(files)
+		if err != nil {
+			return err
 		}
-		n, _, err := c.WriteMsgUnix(line, unix.UnixRights(fds...), nil)
+		n, _, err := c.WriteMsgUnix(line, rights, nil)
 		if line = line[max(n, 0):]; err != nil || len(line) == 0 {
 			return err
 		}

@@ -1,10 +1,11 @@
 package api
 
 import (
-	"errors"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"sbxd/internal/sys/descriptor"
 )
 
 // Peer is the process at the other end of a connection, as it was when it connected.
@@ -15,18 +16,15 @@ type Peer struct {
 
 // Peer asks the kernel who is at the other end.
 func (c *Conn) Peer() (peer Peer, err error) {
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return peer, err
-	}
-	controlErr := raw.Control(func(fd uintptr) {
-		var credentials *unix.Ucred
-		if credentials, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
+	err = descriptor.Use(c, func(fd int) error {
+		credentials, err := unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+		if err == nil {
 			peer.Ucred = *credentials
-			peer.Groups, err = peerGroups(fd)
+			peer.Groups, err = peerGroups(uintptr(fd))
 		}
+		return err
 	})
-	return peer, errors.Join(controlErr, err)
+	return peer, err
 }
 
 func peerGroups(fd uintptr) (groups []int, err error) {

@@ -14,6 +14,7 @@ import (
 	"sbxd/internal/sandbox/history"
 	"sbxd/internal/sandbox/output"
 	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/descriptor"
 	"sbxd/runtime"
 )
 
@@ -37,7 +38,7 @@ type heldTerminal struct {
 // startHeld is startDetached for a command with a terminal.
 func (s *sandbox) startHeld(main *workload, command backend.Command, streams *runtime.Streams, log *output.Log) error {
 	t := &heldTerminal{pty: streams.PTY, log: log, history: history.History{Caller: s.spec.Caller, Cgroup: spec.Cgroup(s.spec.ID)}}
-	if err := t.withPTY(func(fd int) error { return unix.SetNonblock(fd, true) }); err != nil {
+	if err := descriptor.Use(t.pty, func(fd int) error { return unix.SetNonblock(fd, true) }); err != nil {
 		return err
 	}
 	s.client.hold(t)
@@ -49,15 +50,6 @@ func (s *sandbox) startHeld(main *workload, command backend.Command, streams *ru
 	s.output.Go(func() { t.copyOutput(process, stops) })
 	s.client.detach(log)
 	return nil
-}
-
-func (t *heldTerminal) withPTY(use func(fd int) error) error {
-	raw, err := t.pty.SyscallConn()
-	if err != nil {
-		return err
-	}
-	controlErr := raw.Control(func(fd uintptr) { err = use(int(fd)) })
-	return errors.Join(controlErr, err)
 }
 
 // copyOutput returns when the command has ended. When that stops or ends, what it wrote before is passed on first.
@@ -100,7 +92,7 @@ func (t *heldTerminal) copyOutput(process backend.Process, stops <-chan syscall.
 func (t *heldTerminal) showBuffered(buffer []byte) {
 	const mostBuffered = 1 << 20
 	for total, n := 0, 0; total < mostBuffered; total += n {
-		err := t.withPTY(func(fd int) (err error) { n, err = unix.Read(fd, buffer); return err })
+		err := descriptor.Use(t.pty, func(fd int) (err error) { n, err = unix.Read(fd, buffer); return err })
 		if err != nil || n == 0 {
 			return
 		}
@@ -188,7 +180,7 @@ func (s *sandbox) attach(service *api.Conn) error {
 // attach takes the terminal from any other client. Two would disagree on its size, and both answer the command's queries.
 func (t *heldTerminal) attach(conn *api.Conn, sandbox *spec.Spec, process backend.Process) error {
 	var pty *os.File
-	err := t.withPTY(func(fd int) error {
+	err := descriptor.Use(t.pty, func(fd int) error {
 		duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err == nil {
 			pty = os.NewFile(uintptr(duplicate), "pty")
@@ -229,7 +221,7 @@ func (t *heldTerminal) resize(v *viewer, size api.WindowSize) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.viewer == v {
-		_ = t.withPTY(size.Set) // the command may have ended
+		_ = descriptor.Use(t.pty, size.Set) // the command may have ended
 	}
 }
 

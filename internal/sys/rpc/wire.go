@@ -12,6 +12,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"sbxd/internal/sys/descriptor"
 )
 
 type kind byte
@@ -134,17 +136,11 @@ func rightsOf(files []*os.File) ([]byte, error) {
 	} else if len(files) > maxFiles {
 		return nil, fmt.Errorf("a message holds at most %d descriptors, not %d", maxFiles, len(files))
 	}
-	fds := make([]int, len(files))
-	for i, f := range files {
-		raw, err := f.SyscallConn() // Fd would make a socket block, for every process that shares it
-		if err == nil {
-			err = raw.Control(func(fd uintptr) { fds[i] = int(fd) })
-		}
-		if err != nil {
-			return nil, fmt.Errorf("send a descriptor: %w", err)
-		}
+	message, err := descriptor.Rights(files)
+	if err != nil {
+		return nil, fmt.Errorf("send a descriptor: %w", err)
 	}
-	return unix.UnixRights(fds...), nil
+	return message, nil
 }
 
 func closeAll(files []*os.File) {

@@ -2,12 +2,13 @@
 package thread
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"runtime"
 
 	"golang.org/x/sys/unix"
+
+	"sbxd/internal/sys/descriptor"
 )
 
 // Disposable runs f on a thread that ends with it, so nothing that f changes reaches other goroutines.
@@ -29,12 +30,7 @@ func Disposable(f func() error) error {
 // InNetwork runs f in a network namespace. Sockets that it opens stay there.
 func InNetwork(namespace *os.File, f func() error) error {
 	return Disposable(func() error {
-		raw, err := namespace.SyscallConn() // which keeps the descriptor's number ours, even if it is being closed
-		if err == nil {
-			var failure error
-			err = raw.Control(func(fd uintptr) { failure = unix.Setns(int(fd), unix.CLONE_NEWNET) })
-			err = errors.Join(err, failure)
-		}
+		err := descriptor.Use(namespace, func(fd int) error { return unix.Setns(fd, unix.CLONE_NEWNET) })
 		if err != nil {
 			return fmt.Errorf("enter a network namespace: %w", err)
 		}
