@@ -91,6 +91,21 @@ func TestADirectoryThatIsMovedDoesNotLeadOutOfTheTree(t *testing.T) {
 	require.ErrorIs(t, m.leave(), errMoved)
 }
 
+func TestADirectoryThatIsRemovedMeanwhileIsNoError(t *testing.T) {
+	top := t.TempDir() + "/top"
+	require.NoError(t, os.MkdirAll(top+"/a/b", 0o700))
+	m := measurement{buffer: make([]byte, 4096)}
+	_, err := m.count(unix.AT_FDCWD, top)
+	for err == nil && len(m.levels) < 3 {
+		err = m.advance()
+	}
+	require.NoError(t, err)
+	require.NoError(t, os.RemoveAll(top))
+	for len(m.levels) > 0 {
+		require.NoError(t, m.advance())
+	}
+}
+
 func TestHardLinksCountOnce(t *testing.T) {
 	top := t.TempDir()
 	require.NoError(t, os.WriteFile(top+"/0", make([]byte, 1<<20), 0o600))

@@ -138,6 +138,10 @@ func (m *measurement) count(parent int, name string) (entered bool, err error) {
 func (m *measurement) advance() error {
 	current := &m.levels[len(m.levels)-1]
 	if _, err := unix.Seek(current.fd, current.offset, io.SeekStart); err != nil {
+		var st unix.Stat_t
+		if unix.Fstat(current.fd, &st) == nil && st.Nlink == 0 { // ext4 refuses its own offsets in a removed directory
+			return m.leave()
+		}
 		return os.NewSyscallError("lseek", err)
 	}
 	n, err := unix.Getdents(current.fd, m.buffer)
