@@ -22,12 +22,15 @@ const SecretMark = "{secret}"
 // Injection says how a key goes into a request. At most one of Header, BasicUser and Query names a place, which is
 // overwritten; the key then goes nowhere else. With none of them, the key replaces its placeholder wherever that
 // stands in the request's header or query, so the workload can also have it sent as content.
+//
+// Path names a place too, but the key goes there only if the placeholder stands there.
 type Injection struct {
 	Key             *Key
 	Header, Value   string
 	BasicUser       *string
 	Query           string
-	OnlyPlaceholder bool // leave a request without the placeholder as it is
+	Path            string // the start of the path, with SecretMark in it
+	OnlyPlaceholder bool   // leave a request without the placeholder as it is
 }
 
 // Exchange is an http.RoundTripper for one request.
@@ -110,7 +113,7 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 }
 
 func (x *Exchange) inject(i Injection, original, request *http.Request) error {
-	if (i.OnlyPlaceholder || !i.namesPlace()) && !x.carriesPlaceholder(original, i) {
+	if !x.applies(i, original) {
 		return nil
 	}
 	token, err := i.Key.Get(request.Context())
@@ -130,10 +133,20 @@ func (x *Exchange) inject(i Injection, original, request *http.Request) error {
 		request.Header.Set("Authorization", x.basic(*i.BasicUser+":"+key))
 	case i.Query != "":
 		request.URL.RawQuery = setParameter(request.URL.RawQuery, i.Query, key)
+	case i.Path != "":
+		setInPath(request.URL, i.Path, i.Key.Placeholder, key)
 	default:
 		x.replaceEverywhere(request, i.Key.Placeholder, key)
 	}
 	return nil
+}
+
+func (x *Exchange) applies(i Injection, request *http.Request) bool {
+	if i.Path != "" {
+		_, found := pathAfter(sentPath(request.URL), i.Path, i.Key.Placeholder)
+		return found
+	}
+	return i.namesPlace() && !i.OnlyPlaceholder || x.carriesPlaceholder(request, i)
 }
 
 // basic returns the Authorization value for a "user:password" that holds a key, and has it masked.

@@ -15,9 +15,21 @@ func forms(key string) []string {
 		quoted, _ := json.Marshal(text) // every string can be marshalled
 		inJSON := string(quoted[1 : len(quoted)-1])
 		all = append(all, text, url.QueryEscape(text), url.PathEscape(text), inJSON, strings.ReplaceAll(inJSON, "/", `\/`))
+		// A redirect may have the path that it was sent to in its query.
+		inPath := escapeInPath(text)
+		all = append(all, inPath, url.QueryEscape(inPath), lowerEscapes(url.QueryEscape(text)))
 	}
 	slices.Sort(all)
 	return slices.Compact(all)
+}
+
+// lowerEscapes writes %3A as %3a.
+func lowerEscapes(escaped string) string {
+	parts := strings.Split(escaped, "%")
+	for i, part := range parts[1:] {
+		parts[i+1] = strings.ToLower(part[:2]) + part[2:]
+	}
+	return strings.Join(parts, "%")
 }
 
 // base64Forms returns the characters that depend on the key alone when it is encoded within other text, such as a

@@ -64,6 +64,9 @@ func (g GitHubApp) fetch(ctx context.Context) (Token, error) {
 		return Token{}, err
 	}
 	defer response.Body.Close()
+	if wait, limited := githubRateLimit(response); limited {
+		return Token{}, retryLater(address, response.StatusCode, wait)
+	}
 	if response.StatusCode/100 != 2 {
 		return Token{}, errors.New(strings.TrimSuffix(
 			fmt.Sprintf("%s answered with status %d; %s", address, response.StatusCode, githubRefusals[response.StatusCode]), "; "))
@@ -77,6 +80,19 @@ func (g GitHubApp) fetch(ctx context.Context) (Token, error) {
 		return Token{}, fmt.Errorf("%s gave no token", address)
 	}
 	return Token{Value: granted.Token, Expires: granted.ExpiresAt}, nil
+}
+
+// githubRateLimit tells a rate limit from a refusal, which has the same status. Where GitHub names no time, it asks
+// for a minute.
+func githubRateLimit(r *http.Response) (wait time.Duration, limited bool) {
+	if r.StatusCode != http.StatusForbidden && !overloaded(r) {
+		return 0, false
+	}
+	if wait, told := waitAsked(r); told {
+		return wait, true
+	}
+	message, _ := io.ReadAll(io.LimitReader(r.Body, 4<<10)) // without it, the status decides
+	return time.Minute, r.StatusCode == http.StatusTooManyRequests || bytes.Contains(message, []byte("rate limit"))
 }
 
 // signJWT proves that we are the app. GitHub takes none that lasts over ten minutes, and advises dating it a minute back.

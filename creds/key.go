@@ -137,6 +137,9 @@ func (k *Key) rejected(ctx context.Context, token Token) (another bool, err erro
 
 // startEarlyFetch starts a fetch for a token that is not due, unless the last such fetch was too recent. It needs k.mu.
 func (k *Key) startEarlyFetch() {
+	if later, ok := errors.AsType[*RetryError](k.err); ok && k.now().Before(later.At) {
+		return
+	}
 	wait := backoff
 	if len(k.history.tokens) >= manyTokens {
 		wait = longBackoff
@@ -181,6 +184,8 @@ func (k *Key) fetch() {
 	if err == nil {
 		k.setToken(token)
 		k.history.add(k.now(), Issued{Value: token.Value, MaskUntil: maskUntil(token, k.now())})
+	} else if later, ok := errors.AsType[*RetryError](err); ok {
+		k.renewAt = later.At
 	} else {
 		k.renewAt = k.now().Add(backoff)
 	}
@@ -199,8 +204,13 @@ func (k *Key) setToken(token Token) {
 	case !token.Expires.After(now): // the clocks disagree, and the server is left to decide
 		k.renewAt = now.Add(backoff)
 	default:
-		k.renewAt = token.Expires.Add(-min(renewAhead, token.Expires.Sub(now)/4))
+		k.renewAt = token.RenewAt(now)
 	}
+}
+
+// RenewAt returns when a token with an expiry is due for renewal, given when it was fetched.
+func (t Token) RenewAt(fetched time.Time) time.Time {
+	return t.Expires.Add(-min(renewAhead, t.Expires.Sub(fetched)/4))
 }
 
 // known returns every form of the key that is to be masked. The caller must not change the slice.

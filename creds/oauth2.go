@@ -7,6 +7,8 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
+	"strings"
 
 	"golang.org/x/oauth2"
 	"golang.org/x/oauth2/clientcredentials"
@@ -22,7 +24,8 @@ type OAuth2 struct {
 	TokenURL, ClientID string
 	Scopes             []string
 	Params             url.Values
-	ClientSecret       *Key // nil for a public client
+	ClientSecret       *Key             // nil for a public client
+	AuthStyle          oauth2.AuthStyle // where ClientSecret goes; by default in a header, unless the server refuses that
 	RefreshToken       *Key
 	// Rotated, if set, stores a new refresh token where RefreshToken comes from. The old one may be spent.
 	Rotated   func(string) error
@@ -32,11 +35,13 @@ type OAuth2 struct {
 // Source returns the grant as a source.
 func (o OAuth2) Source() Source {
 	var spent, successor string // in case the successor could not be stored
+	style := o.AuthStyle
 	return Source{Renewable: true, Fetch: func(ctx context.Context) (Token, error) {
 		config := clientcredentials.Config{TokenURL: o.TokenURL, ClientID: o.ClientID, Scopes: o.Scopes, EndpointParams: url.Values{}}
 		for name, values := range o.Params {
 			config.EndpointParams[name] = values
 		}
+		config.AuthStyle = style
 		if o.ClientSecret == nil {
 			config.AuthStyle = oauth2.AuthStyleInParams
 		} else if secret, err := o.secret(ctx, o.ClientSecret); err != nil {
@@ -56,20 +61,58 @@ func (o OAuth2) Source() Source {
 			config.EndpointParams.Set("grant_type", "refresh_token")
 			config.EndpointParams.Set("refresh_token", successor)
 		}
-		token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, tokenClient(o.Transport)))
+		token, err := o.request(ctx, &config)
 		if err != nil {
 			return Token{}, explainOAuth2(o.TokenURL, err)
 		}
+		style = config.AuthStyle
 		if o.RefreshToken != nil && token.RefreshToken != "" && token.RefreshToken != successor {
 			spent, successor = stored.Value, token.RefreshToken
 			if o.Rotated != nil {
 				if err := o.Rotated(successor); err != nil {
 					return Token{}, fmt.Errorf("store the new refresh token: %w", err)
 				}
+				spent = ""
 			}
 		}
 		return Token{Value: token.AccessToken, Expires: token.Expiry}, nil
 	}}
+}
+
+// request asks for a token, and leaves the style that it used in config. Left to choose, package oauth2 would repeat
+// every request that fails in its other style, and a server that sees a refresh token twice may revoke the login.
+func (o OAuth2) request(ctx context.Context, config *clientcredentials.Config) (*oauth2.Token, error) {
+	ctx = context.WithValue(ctx, oauth2.HTTPClient, tokenClient(o.Transport))
+	if config.AuthStyle != oauth2.AuthStyleAutoDetect {
+		return config.Token(ctx)
+	}
+	config.AuthStyle = oauth2.AuthStyleInHeader
+	token, err := config.Token(ctx)
+	refusal, refused := errors.AsType[*oauth2.RetrieveError](err)
+	if !refused || overloaded(refusal.Response) {
+		return token, err
+	}
+	if o.RefreshToken != nil && !unknownClient(refusal) {
+		return nil, err
+	}
+	config.AuthStyle = oauth2.AuthStyleInParams
+	return config.Token(ctx)
+}
+
+func overloaded(r *http.Response) bool {
+	return r.StatusCode == http.StatusTooManyRequests || r.StatusCode == http.StatusServiceUnavailable
+}
+
+// unknownClient reports whether the server says that it could not tell who the client is. It has then not looked at the
+// grant. Servers that read only the body often say so in words of their own, which name the parameter that they miss.
+func unknownClient(refusal *oauth2.RetrieveError) bool {
+	if refusal.ErrorCode == invalidGrant || refusal.Response.StatusCode >= http.StatusInternalServerError {
+		return false
+	}
+	text := strings.NewReplacer("_", "", " ", "").Replace(strings.ToLower(string(refusal.Body)))
+	return slices.ContainsFunc([]string{"invalidclient", "clientid", "clientsecret"}, func(word string) bool {
+		return strings.Contains(text, word)
+	})
 }
 
 // secret returns a key's token, if that may go to the token server.
@@ -89,11 +132,20 @@ func (o OAuth2) secret(ctx context.Context, key *Key) (Token, error) {
 	return token, nil
 }
 
+const invalidGrant = "invalid_grant"
+
 var standardError = regexp.MustCompile(`^(invalid_(request|client|grant|scope)|unauthorized_client|unsupported_grant_type)$`)
 
 // explainOAuth2 repeats nothing of the server's own wording, which may quote what we sent.
 func explainOAuth2(tokenURL string, err error) error {
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		if wait, told := waitAsked(refusal.Response); told && overloaded(refusal.Response) {
+			return retryLater(tokenURL, refusal.Response.StatusCode, wait)
+		}
+		if refusal.ErrorCode == invalidGrant {
+			return fmt.Errorf("%s refused the grant: %s; if it has expired, or was used elsewhere, log in again for a new one",
+				tokenURL, invalidGrant)
+		}
 		if standardError.MatchString(refusal.ErrorCode) {
 			return fmt.Errorf("%s refused the grant: %s", tokenURL, refusal.ErrorCode)
 		}

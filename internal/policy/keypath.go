@@ -1,0 +1,22 @@
+package policy
+
+import (
+	"errors"
+	"net/url"
+	"strings"
+)
+
+// checkKeyPath refuses an injection's "path" unless it is the start of a path, with one place for the key.
+func checkKeyPath(template string) error {
+	before, after, marked := strings.Cut(template, "{secret}")
+	if !marked || !strings.HasPrefix(before, "/") || strings.Contains(after, "{secret}") {
+		return errors.New(`"path" starts with / and has {secret} in it once, as in "/bot{secret}/"`)
+	}
+	literal := before + "x" + after
+	parsed, err := url.Parse(literal)
+	if err != nil || parsed.EscapedPath() != literal || strings.Contains(literal, "*") || strings.Contains(literal, "//") {
+		return errors.New(`"path" is the start of a path as clients send it, with no wildcard, query or space; ` +
+			`write an entry for each place`)
+	}
+	return nil
+}
