@@ -38,6 +38,7 @@ type Exchange struct {
 	Next       http.RoundTripper
 	Injections []Injection // of two that set the same thing, the later counts
 	Masked     []*Key      // the keys that this server may know, injected now or not
+	Cut        func()      // if set, is called when a response that must not be changed is cut because it holds a key
 
 	Used []string // set by RoundTrip: the names of the keys that were sent
 
@@ -95,6 +96,7 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 		}
 	}
 	m = newMasks(secrets)
+	m.cut = x.Cut
 	asked := widenRange(request, m.margin())
 	askForReadable(request.Header)
 	response, err := x.Next.RoundTrip(request)
@@ -105,6 +107,7 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	response.Request = original
+	x.restoreInRedirect(response.Header)
 	if err := m.response(response, asked); err != nil {
 		response.Body.Close()
 		return nil, err

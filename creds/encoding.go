@@ -15,7 +15,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// A key cannot be masked in compressed bytes, so responses reach the client decoded.
+// A key cannot be masked in compressed bytes, so responses reach the client decoded. verbatim.go has the exception.
 
 var decoders = map[string]func(io.Reader) (io.Reader, error){
 	"gzip":    newGzip,
@@ -78,9 +78,13 @@ func askForReadable(header http.Header) {
 	header.Set("Accept-Encoding", strings.Join(readable, ", "))
 }
 
+func hasBody(r *http.Response) bool {
+	return r.ContentLength != 0 && r.Request.Method != http.MethodHead && r.StatusCode != http.StatusNotModified
+}
+
 // decode undoes the compression of a response's body and of the messages in it, and reports whether there was any.
 func decode(r *http.Response) (bool, error) {
-	if r.ContentLength == 0 || r.Request.Method == http.MethodHead || r.StatusCode == http.StatusNotModified {
+	if !hasBody(r) {
 		return false, nil
 	}
 	const most = 3

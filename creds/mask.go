@@ -12,6 +12,7 @@ import (
 // masks overwrites secrets with as many asterisks, which keeps lengths and binary framing intact.
 type masks struct {
 	secrets [][]byte // the longest first
+	cut     func()   // see Exchange.Cut
 }
 
 func newMasks(secrets []string) *masks {
@@ -99,6 +100,9 @@ func (m *masks) response(r *http.Response, asked *part) error {
 	if upgraded, ok := r.Body.(io.ReadWriteCloser); ok && r.StatusCode == http.StatusSwitchingProtocols {
 		r.Body = maskedUpgrade{&maskedBody{ReadCloser: upgraded, masks: m}, upgraded}
 		return nil
+	}
+	if mustStayEncoded(r) {
+		return m.passVerbatim(r, asked)
 	}
 	decoded, err := decode(r)
 	if err != nil {

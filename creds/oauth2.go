@@ -1,9 +1,11 @@
 package creds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -24,9 +26,11 @@ type OAuth2 struct {
 	TokenURL, ClientID string
 	Scopes             []string
 	Params             url.Values
-	ClientSecret       *Key             // nil for a public client
-	AuthStyle          oauth2.AuthStyle // where ClientSecret goes; by default in a header, unless the server refuses that
+	ClientSecret       *Key // nil for a public client
 	RefreshToken       *Key
+	// AuthStyle says where ClientSecret goes. By default the server is asked, and Detected, if set, gets the answer.
+	AuthStyle oauth2.AuthStyle
+	Detected  func(oauth2.AuthStyle)
 	// Rotated, if set, stores a new refresh token where RefreshToken comes from. The old one may be spent.
 	Rotated   func(string) error
 	Transport http.RoundTripper // nil for the default
@@ -66,6 +70,9 @@ func (o OAuth2) Source() Source {
 			return Token{}, explainOAuth2(o.TokenURL, err)
 		}
 		style = config.AuthStyle
+		if o.Detected != nil && o.ClientSecret != nil {
+			o.Detected(style)
+		}
 		if o.RefreshToken != nil && token.RefreshToken != "" && token.RefreshToken != successor {
 			spent, successor = stored.Value, token.RefreshToken
 			if o.Rotated != nil {
@@ -87,17 +94,25 @@ func (o OAuth2) request(ctx context.Context, config *clientcredentials.Config) (
 		return config.Token(ctx)
 	}
 	config.AuthStyle = oauth2.AuthStyleInHeader
-	token, err := config.Token(ctx)
+	trial := *config
+	if o.RefreshToken != nil { // the server's answer to a made-up one shows whether it knew the client
+		trial.EndpointParams = maps.Clone(config.EndpointParams)
+		trial.EndpointParams.Set("refresh_token", madeUpToken)
+	}
+	token, err := trial.Token(ctx)
 	refusal, refused := errors.AsType[*oauth2.RetrieveError](err)
-	if !refused || overloaded(refusal.Response) {
-		return token, err
-	}
-	if o.RefreshToken != nil && !unknownClient(refusal) {
+	switch {
+	case err == nil && o.RefreshToken == nil:
+		return token, nil
+	case err != nil && (!refused || overloaded(refusal.Response)):
 		return nil, err
+	case refused && (o.RefreshToken == nil || unknownClient(refusal)):
+		config.AuthStyle = oauth2.AuthStyleInParams
 	}
-	config.AuthStyle = oauth2.AuthStyleInParams
 	return config.Token(ctx)
 }
+
+const madeUpToken = "sbxd-checks-client-authentication"
 
 func overloaded(r *http.Response) bool {
 	return r.StatusCode == http.StatusTooManyRequests || r.StatusCode == http.StatusServiceUnavailable
@@ -110,9 +125,8 @@ func unknownClient(refusal *oauth2.RetrieveError) bool {
 		return false
 	}
 	text := strings.NewReplacer("_", "", " ", "").Replace(strings.ToLower(string(refusal.Body)))
-	return slices.ContainsFunc([]string{"invalidclient", "clientid", "clientsecret"}, func(word string) bool {
-		return strings.Contains(text, word)
-	})
+	names := func(word string) bool { return strings.Contains(text, word) }
+	return slices.ContainsFunc([]string{"invalidclient", "clientid", "clientsecret"}, names)
 }
 
 // secret returns a key's token, if that may go to the token server.
@@ -134,6 +148,9 @@ func (o OAuth2) secret(ctx context.Context, key *Key) (Token, error) {
 
 const invalidGrant = "invalid_grant"
 
+// ErrInvalidGrant is a token server's refusal of a refresh token, or of another grant.
+var ErrInvalidGrant = errors.New(invalidGrant)
+
 var standardError = regexp.MustCompile(`^(invalid_(request|client|grant|scope)|unauthorized_client|unsupported_grant_type)$`)
 
 // explainOAuth2 repeats nothing of the server's own wording, which may quote what we sent.
@@ -143,8 +160,12 @@ func explainOAuth2(tokenURL string, err error) error {
 			return retryLater(tokenURL, refusal.Response.StatusCode, wait)
 		}
 		if refusal.ErrorCode == invalidGrant {
-			return fmt.Errorf("%s refused the grant: %s; if it has expired, or was used elsewhere, log in again for a new one",
-				tokenURL, invalidGrant)
+			return fmt.Errorf("%s refused the grant: %w; if it has expired, or was used elsewhere, log in again for a new one",
+				tokenURL, ErrInvalidGrant)
+		}
+		if unknownClient(refusal) {
+			return fmt.Errorf(`%s refused the grant: %s; check "clientId" and "clientSecret", `+
+				`or set "clientAuth" to "header" or "body"`, tokenURL, cmp.Or(standardError.FindString(refusal.ErrorCode), "unknown client"))
 		}
 		if standardError.MatchString(refusal.ErrorCode) {
 			return fmt.Errorf("%s refused the grant: %s", tokenURL, refusal.ErrorCode)

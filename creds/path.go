@@ -1,6 +1,7 @@
 package creds
 
 import (
+	"net/http"
 	"net/url"
 	"strings"
 )
@@ -35,5 +36,18 @@ func setInPath(u *url.URL, template, placeholder, key string) {
 	}
 	if u.EscapedPath() != path {
 		u.Opaque = path
+	}
+}
+
+// restoreInRedirect puts the placeholder back where a redirect repeats a key's place in the path. Masked, it would lead
+// nowhere.
+func (x *Exchange) restoreInRedirect(header http.Header) {
+	for _, i := range x.Injections {
+		token, sent := x.tokens[i.Key]
+		if location := header.Get("Location"); sent && i.Path != "" && location != "" {
+			start := strings.TrimSuffix(i.Path, "/")
+			withKey := strings.Replace(start, SecretMark, escapeInPath(token.Value), 1)
+			header.Set("Location", strings.Replace(location, withKey, strings.Replace(start, SecretMark, i.Key.Placeholder, 1), 1))
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -30,6 +31,7 @@ type Injection struct {
 	Value  string  `json:"value,omitempty"`
 	Basic  *string `json:"basic,omitempty"` // the user name, which may be empty
 	Query  string  `json:"query,omitempty"`
+	Path   string  `json:"path,omitempty" since:"4"` // the start of the path, with {secret} in it
 	When   When    `json:"when,omitempty"`
 	SigV4  *SigV4  `json:"sigv4,omitempty" since:"4"`
 }
@@ -101,12 +103,13 @@ var framingHeaders = []string{"host", "content-length", "transfer-encoding", "co
 
 // Targets checks the injection, and returns the rules in On.
 func (i Injection) Targets() ([]Rule, error) {
-	ways := slices.DeleteFunc([]bool{i.Header != "", i.Basic != nil, i.Query != ""}, func(set bool) bool { return !set })
+	ways := slices.DeleteFunc([]bool{i.Header != "", i.Basic != nil, i.Query != "", i.Path != ""},
+		func(set bool) bool { return !set })
 	switch {
 	case i.On == "":
 		return nil, errors.New(`an injection needs "on", the host that gets the key`)
 	case len(ways) > 1:
-		return nil, errors.New(`an injection has one of "header", "basic" and "query"`)
+		return nil, errors.New(`an injection has one of "header", "basic", "query" and "path"`)
 	case i.Header != "" && (!httpguts.ValidHeaderFieldName(i.Header) || slices.Contains(framingHeaders, strings.ToLower(i.Header))):
 		return nil, fmt.Errorf("a key cannot go in a header called %q", shorten(i.Header))
 	case i.Value != "" && (i.Header == "" || !strings.Contains(i.Value, "{secret}") || !httpguts.ValidHeaderFieldValue(i.Value)):
@@ -118,7 +121,7 @@ func (i Injection) Targets() ([]Rule, error) {
 	case i.When != "" && i.When != Always && i.When != WithPlaceholder:
 		return nil, errors.New(`"when" is "always" or "placeholder"`)
 	}
-	if err := i.checkSigV4(); err != nil {
+	if err := cmp.Or(i.checkSigV4(), i.checkPath()); err != nil {
 		return nil, err
 	}
 	rules, err := Parse(i.On, Allow)
@@ -162,7 +165,7 @@ func decodeInjection(v jsonc.Value) (i Injection, err error) {
 	err = v.Object(jsonc.Fields{
 		"on": jsonc.String(&i.On), "header": jsonc.String(&i.Header), "value": jsonc.String(&i.Value),
 		"basic": jsonc.Text(func(user string) error { i.Basic = &user; return nil }),
-		"query": jsonc.String(&i.Query), "when": jsonc.String(&i.When),
+		"query": jsonc.String(&i.Query), "path": jsonc.String(&i.Path), "when": jsonc.String(&i.When),
 		"sigv4": i.decodeSigV4,
 	})
 	if err == nil {

@@ -36,6 +36,8 @@ func (c Credential) Describe(name string) []string {
 			how = fmt.Sprintf("as the Basic password of %q", *i.Basic)
 		case i.Query != "":
 			how = "as ?" + i.Query + "="
+		case i.Path != "":
+			how = "in the path, as " + i.Path
 		}
 		lines = append(lines, "to "+i.On+" "+how)
 	}

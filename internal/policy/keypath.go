@@ -6,9 +6,12 @@ import (
 	"strings"
 )
 
-// checkKeyPath refuses an injection's "path" unless it is the start of a path, with one place for the key.
-func checkKeyPath(template string) error {
-	before, after, marked := strings.Cut(template, "{secret}")
+// checkPath refuses a "path" unless it is the start of a path, with one place for the key.
+func (i Injection) checkPath() error {
+	if i.Path == "" {
+		return nil
+	}
+	before, after, marked := strings.Cut(i.Path, "{secret}")
 	if !marked || !strings.HasPrefix(before, "/") || strings.Contains(after, "{secret}") {
 		return errors.New(`"path" starts with / and has {secret} in it once, as in "/bot{secret}/"`)
 	}

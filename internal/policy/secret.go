@@ -33,9 +33,19 @@ type OAuth2 struct {
 	ClientID     string            `json:"clientId"`
 	ClientSecret *Secret           `json:"clientSecret,omitempty"`
 	RefreshToken *Secret           `json:"refreshToken,omitempty"`
+	ClientAuth   ClientAuth        `json:"clientAuth,omitempty" since:"4"`
 	Scopes       []string          `json:"scopes,omitempty"`
 	Params       map[string]string `json:"params,omitempty"`
 }
+
+// ClientAuth says where a token server takes the client's secret. If it is empty, sbxd finds that out.
+type ClientAuth string
+
+// The choices.
+const (
+	AuthInHeader ClientAuth = "header"
+	AuthInBody   ClientAuth = "body"
+)
 
 // GitHubApp is an installation of a GitHub App.
 type GitHubApp struct {
@@ -100,6 +110,8 @@ func (s *Secret) Check() error {
 		return CheckSecretName(s.Stored)
 	case o != nil && (o.ClientID == "" || o.ClientSecret == nil && o.RefreshToken == nil):
 		return errors.New(`"oauth2" needs "tokenUrl", "clientId", and "clientSecret" or "refreshToken"`)
+	case o != nil && o.ClientAuth != "" && (o.ClientSecret == nil || o.ClientAuth != AuthInHeader && o.ClientAuth != AuthInBody):
+		return errors.New(`"clientAuth" goes with "clientSecret", and is "header" or "body"`)
 	case o != nil:
 		return checkEndpoint("tokenUrl", o.TokenURL)
 	case g != nil && (g.AppID <= 0 || g.InstallationID <= 0 || g.KeyFile == ""):
@@ -160,7 +172,7 @@ func (d secretDecoder) path(to *string) jsonc.Decoder {
 
 func (d secretDecoder) oauth2(v jsonc.Value, o *OAuth2) error {
 	return v.Object(jsonc.Fields{
-		"tokenUrl": jsonc.String(&o.TokenURL), "clientId": jsonc.String(&o.ClientID),
+		"tokenUrl": jsonc.String(&o.TokenURL), "clientId": jsonc.String(&o.ClientID), "clientAuth": jsonc.String(&o.ClientAuth),
 		"clientSecret": d.into(&o.ClientSecret), "refreshToken": d.into(&o.RefreshToken),
 		"scopes": jsonc.Strings(&o.Scopes), "params": jsonc.StringMap(&o.Params),
 	})

@@ -20,7 +20,11 @@ type Remote interface {
 
 // Injector puts keys into requests and masks them in responses. It opens no file and runs no command.
 type Injector struct {
+	Notice func(string) // if set, gets lines for the user
+
 	targets []target
+	watched []watchedKey
+	told    toldOnce
 }
 
 type target struct {
@@ -55,13 +59,14 @@ func (in *Injector) add(c Credential, remote Remote) error {
 	}
 	key := creds.NewKey(c.Name, c.Placeholder, remoteSource(c, remote))
 	key.Restore(creds.State{Token: token, Issued: c.Issued})
+	in.watched = append(in.watched, watchedKey{key, slices.Contains(c.Env, "AWS_SECRET_ACCESS_KEY")})
 	for _, i := range c.Injections {
 		rules, err := policy.Injection{On: i.On}.Targets()
 		if err != nil {
 			return err
 		}
 		injection := creds.Injection{
-			Key: key, Header: i.Header, Value: i.Value, Query: i.Query, OnlyPlaceholder: i.OnlyPlaceholder,
+			Key: key, Header: i.Header, Value: i.Value, Query: i.Query, Path: i.Path, OnlyPlaceholder: i.OnlyPlaceholder,
 		}
 		if i.Basic {
 			injection.BasicUser = &i.BasicUser
@@ -91,7 +96,8 @@ func remoteSource(c Credential, remote Remote) creds.Source {
 func (in *Injector) RoundTrip(
 	next http.RoundTripper, request *http.Request, as policy.Request,
 ) (*http.Response, string, error) {
-	x := creds.Exchange{Next: next}
+	next = placeholderWatch{in: in, next: next, original: request, as: as}
+	x := creds.Exchange{Next: next, Cut: func() { in.tellCut(as.Name) }}
 	for _, t := range in.targets {
 		if t.rule.Covers(as.Name) && !slices.Contains(x.Masked, t.injection.Key) {
 			x.Masked = append(x.Masked, t.injection.Key)

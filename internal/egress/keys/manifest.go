@@ -21,6 +21,7 @@ type Manifest struct {
 // Credential is a key and the places where it goes.
 type Credential struct {
 	Name, Placeholder string
+	Env               []string // the variables that hold the placeholder
 	Injections        []Injection
 	Renewable         bool           // a server's refusal is a reason to fetch it again
 	Watched           bool           // its source can change, so Remote.Changed is asked before each use
@@ -34,7 +35,7 @@ type Injection struct {
 	Header, Value   string
 	Basic           bool
 	BasicUser       string
-	Query           string
+	Query, Path     string
 	OnlyPlaceholder bool
 }
 
@@ -68,7 +69,7 @@ func (t Token) parse() (creds.Token, error) {
 
 func plainInjection(i policy.Injection) Injection {
 	plain := Injection{
-		On: i.On, Header: i.Header, Value: cmp.Or(i.Value, creds.SecretMark), Query: i.Query,
+		On: i.On, Header: i.Header, Value: cmp.Or(i.Value, creds.SecretMark), Query: i.Query, Path: i.Path,
 		OnlyPlaceholder: i.When == policy.WithPlaceholder,
 	}
 	if i.Basic != nil {
@@ -84,7 +85,7 @@ func (r *Ring) Manifest() Manifest {
 		held := r.keys[name]
 		state := held.key.State()
 		c := Credential{
-			Name: name, Placeholder: held.key.Placeholder,
+			Name: name, Placeholder: held.key.Placeholder, Env: r.Credentials[name].Env,
 			Renewable: held.source.Renewable, Watched: held.source.Changed != nil,
 			Token: plainToken(state.Token), Issued: state.Issued,
 		}

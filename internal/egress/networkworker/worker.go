@@ -78,6 +78,7 @@ func (s *server) start(with settings, files listeners) error {
 	if err != nil {
 		return err
 	}
+	injector.Notice = s.notice
 	var ca creds.CA
 	if err := errors.Join(ca.UnmarshalBinary(with.CA), s.useProxy(with)); err != nil {
 		return err

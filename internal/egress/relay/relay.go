@@ -65,6 +65,8 @@ type Router interface {
 type Keys interface {
 	// RoundTrip sends a request that has been allowed, and returns the names of the credentials that went with it.
 	RoundTrip(next http.RoundTripper, request *http.Request, as policy.Request) (*http.Response, string, error)
+	// RoundTripByAddress sends a request that only an address rule allows, and so gets no key.
+	RoundTripByAddress(next http.RoundTripper, request *http.Request, as policy.Request) (*http.Response, error)
 }
 
 // Config is what a relay works with.

@@ -206,7 +206,7 @@ func (x *exchange) forward(rw http.ResponseWriter, r *http.Request) {
 func (x *exchange) RoundTrip(request *http.Request) (response *http.Response, err error) {
 	transport := x.relay.pool.transportFor(request, x.route)
 	if x.route.ByAddress { // nothing says that this address is the name's
-		return transport.RoundTrip(request)
+		return x.relay.Keys.RoundTripByAddress(transport, request, x.request)
 	}
 	response, x.record.Credential, err = x.relay.Keys.RoundTrip(transport, request, x.request)
 	return response, err
