@@ -168,6 +168,9 @@ func withoutUnasked(run api.Run, o *RunOptions) *api.Run {
 	run.Store, run.Git, run.OptionalPorts = api.Store{}, api.GitConfig{}, nil
 	run.Caches, run.KitParts, run.Setups = nil, nil, slices.Clone(run.Setups)
 	run.Quiet = nil
+	if policy.AreBuiltIn(run.OnStart) {
+		run.OnStart = nil
+	}
 	for i := range run.Setups {
 		run.Setups[i].Kit = ""
 	}

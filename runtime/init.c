@@ -91,6 +91,29 @@ static char **read_list(char **text)
 	return list;
 }
 
+/* The shell is a child and does not exec the command, because it would drop variables whose names it cannot use. */
+static void run_on_start(const char *script, const char *program)
+{
+	pid_t shell = fork();
+	int status;
+
+	if (shell == 0) {
+		close(STDIN_FILENO); /* The input and the output are the command's alone. */
+		open("/dev/null", O_RDONLY);
+		dup2(STDERR_FILENO, STDOUT_FILENO);
+		execl("/bin/sh", "sh", "-ec", script, "onStart", program, NULL);
+		dprintf(STDERR_FILENO, "sbxd: /bin/sh: %s\n", strerror(errno));
+		_exit(EXIT_CANNOT_RUN);
+	}
+	if (shell < 0 || waitpid(shell, &status, 0) < 0)
+		die("run a command of \"onStart\"");
+	if (status != 0) {
+		dprintf(STDERR_FILENO, "sbxd: %s was not started, because a command of \"onStart\" failed; "
+			"that is in a kit or a policy file\n", program);
+		_exit(EXIT_SBXD);
+	}
+}
+
 /* The command does not come by way of libcontainer, whose JSON would damage any text that is not UTF-8. */
 static _Noreturn void run(int description, bool terminal)
 {
@@ -102,6 +125,7 @@ static _Noreturn void run(int description, bool terminal)
 
 	char *dir = read_list(&text)[0];
 	char *advice = read_list(&text)[0];
+	char **on_start = read_list(&text);
 	char **argv = read_list(&text);
 
 	environ = read_list(&text);
@@ -118,6 +142,8 @@ static _Noreturn void run(int description, bool terminal)
 		signal(s, SIG_DFL);
 	sigemptyset(&none);
 	sigprocmask(SIG_SETMASK, &none, NULL);
+	for (; *on_start; on_start++)
+		run_on_start(*on_start, argv[0]);
 	execvp(argv[0], argv);
 
 	int error = errno;

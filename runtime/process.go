@@ -21,12 +21,14 @@ type Command struct {
 	Env      []string // not nil; of two with one name, the later counts
 	Dir      string
 	NotFound string // added to the error if there is no such program
+	// OnStart are shell commands that run first, with no input, and with Args[0] as $1. If one fails, Args does not run.
+	OnStart []string
 }
 
 // describe returns a file with the command, as init.c reads it.
 func (c Command) describe() (*os.File, error) {
 	var text []byte
-	for _, list := range [][]string{{c.Dir}, {c.NotFound}, c.Args, (&exec.Cmd{Env: c.Env}).Environ()} {
+	for _, list := range [][]string{{c.Dir}, {c.NotFound}, c.OnStart, c.Args, (&exec.Cmd{Env: c.Env}).Environ()} {
 		text = fmt.Appendln(text, len(list))
 		for _, item := range list {
 			if strings.Contains(item, "\x00") {

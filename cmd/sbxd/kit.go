@@ -83,6 +83,7 @@ func showKit(out io.Writer, name string) error {
 	for _, c := range all.Caches {
 		caches = append(caches, c.Target)
 	}
+	section("Runs inside at each start", strings.FieldsFunc(strings.Join(all.OnStart, "\n"), func(r rune) bool { return r == '\n' })...)
 	section("Sets", env...)
 	section("Writes", files...)
 	section("Keeps between runs", volumes...)

@@ -51,6 +51,7 @@ type Command struct {
 	Env      []string // beyond the plan's
 	Dir      string   // in place of the directory in which commands start
 	NotFound string   // advice, should there be no such program
+	OnStart  []string // shell commands that must succeed first
 }
 
 // Process is a command that has been started.

@@ -66,6 +66,7 @@ func ParseFile(origin Origin, text []byte) (*File, error) {
 		"kits":            jsonc.Each(f.decodeKit),
 		"allowFrom":       jsonc.Strings(&f.AllowFrom),
 		"setup":           f.decodeSetup(origin),
+		"onStart":         jsonc.Strings(&f.OnStart),
 		"files":           f.decodeFiles(origin),
 		"volumes":         f.decodeVolumes(origin),
 		"caches":          f.decodeCaches(false),

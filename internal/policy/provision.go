@@ -16,7 +16,8 @@ type Provision struct {
 	AllowFrom []string          `json:"allow_from,omitempty"`
 	Caches    []Cache           `json:"caches,omitempty" since:"3"`
 	KitParts  []KitParts        `json:"kit_parts,omitempty" since:"3"`
-	Quiet     []string          `json:"quiet,omitempty" since:"4"` // see QuietHosts
+	Quiet     []string          `json:"quiet,omitempty" since:"4"`    // see QuietHosts
+	OnStart   []string          `json:"on_start,omitempty" since:"4"` // shell commands that run before the command
 }
 
 // CheckTarget refuses a path at which nothing can be put into a sandbox.
@@ -58,7 +59,7 @@ type Setup struct {
 func (p *Provision) addProvision(later Provision) {
 	p.Env = merged(p.Env, later.Env)
 	p.Setups, p.AllowFrom = append(p.Setups, later.Setups...), append(p.AllowFrom, later.AllowFrom...)
-	p.Quiet = append(p.Quiet, later.Quiet...)
+	p.Quiet, p.OnStart = append(p.Quiet, later.Quiet...), append(p.OnStart, later.OnStart...)
 	for _, c := range later.Files {
 		p.AddFile(c)
 	}

@@ -218,7 +218,7 @@ func (in *instance) createContainer() (err error) {
 // command fills in the default command, the directory and the variables. Of two variables with one name, the later counts.
 func (in *instance) command(c backend.Command) runtime.Command {
 	plan, shell := in.plan, cmp.Or(in.survey.Shell, "/bin/sh")
-	described := runtime.Command{Args: c.Args, Dir: cmp.Or(c.Dir, in.dir)}
+	described := runtime.Command{Args: c.Args, Dir: cmp.Or(c.Dir, in.dir), OnStart: c.OnStart}
 	switch {
 	case len(c.Args) > 0:
 	case !in.HasShell() && plan.System.Entrypoint != nil:

@@ -85,6 +85,7 @@ func sandboxGrants(l *policy.Loader) (all sections) {
 		caches = append(caches, cache.Target)
 	}
 	all.add("Keeps for this project", caches...)
+	all.add("Runs inside at each start", l.OnStart...)
 	if l.Command != nil {
 		all.add("Runs", strings.Join(l.Command, " "))
 	}

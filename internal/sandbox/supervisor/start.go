@@ -89,7 +89,7 @@ func (s *sandbox) startCommand(main *workload) error {
 	if err != nil {
 		return err
 	}
-	command := backend.Command{Args: s.spec.Args, NotFound: s.spec.NotFound}
+	command := backend.Command{Args: s.spec.Args, NotFound: s.spec.NotFound, OnStart: s.spec.Provision.OnStart}
 	if s.session.Detach {
 		return s.startDetached(main, command, streams)
 	}
