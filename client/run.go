@@ -168,9 +168,7 @@ func withoutUnasked(run api.Run, o *RunOptions) *api.Run {
 	run.Store, run.Git, run.OptionalPorts = api.Store{}, api.GitConfig{}, nil
 	run.Caches, run.KitParts, run.Setups = nil, nil, slices.Clone(run.Setups)
 	run.Quiet = nil
-	if policy.AreBuiltIn(run.OnStart) {
-		run.OnStart = nil
-	}
+	run.OnStart, run.Credentials = policy.WithoutKitConveniences(run.OnStart, run.Credentials)
 	for i := range run.Setups {
 		run.Setups[i].Kit = ""
 	}

@@ -7,12 +7,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"path/filepath"
 	"strings"
-	"testing"
 
 	"github.com/klauspost/compress/zstd"
-	"github.com/stretchr/testify/require"
 )
 
 const (
@@ -88,58 +85,4 @@ func chat(body string) []string {
 		delta, stop = `"content":"done"`, "stop"
 	}
 	return []string{`{"id":"1","object":"chat.completion.chunk","model":"gpt-4.1","choices":[{"index":0,"delta":{"role":"assistant",` + delta + `},"finish_reason":"` + stop + `"}]}`, "[DONE]"}
-}
-
-func TestAgentsEditAFileThroughTheirKits(t *testing.T) {
-	installed, err := filepath.Abs("../build/agents")
-	require.NoError(t, err)
-	require.DirExists(t, installed, "run `make test-agents`")
-	for name, agent := range map[string]struct {
-		key, args, pattern, header, prefix string
-		reply                              func(string) []string
-	}{
-		"claude":   {"anthropic", "--dangerously-skip-permissions -p", "api.anthropic.com/v1/messages", "X-Api-Key", "", anthropic("Bash")},
-		"codex":    {"openai", "exec --dangerously-bypass-approvals-and-sandbox", "api.openai.com/v1/responses", "Authorization", "Bearer ", openAI},
-		"gemini":   {"gemini", "--yolo --skip-trust -m gemini-2.5-pro -p", "generativelanguage.googleapis.com/v1beta/models/", "X-Goog-Api-Key", "", google},
-		"copilot":  {"copilot", "--allow-all --model claude-sonnet-4.6 -p", "api.githubcopilot.com/chat/completions", "Authorization", "Bearer ", chat},
-		"opencode": {"anthropic", "run", "api.anthropic.com/v1/messages", "X-Api-Key", "", anthropic("bash")},
-	} {
-		t.Run(name, func(t *testing.T) {
-			w := newWorld(t)
-			host, _, _ := strings.Cut(agent.pattern, "/")
-			for _, host := range []string{host, "api.github.com"} {
-				w.DNS.Set(host, "60 A 203.0.113.10")
-				w.Origin.Handle(host+"/", http.NotFoundHandler())
-			}
-			for pattern, text := range map[string]string{
-				"api.github.com/copilot_internal/user": `{"login":"pat","chat_enabled":true,"copilot_plan":"individual","endpoints":{"api":"https://api.githubcopilot.com"}}`,
-				"api.github.com/user":                  `{"login":"pat"}`,
-				"api.githubcopilot.com/models": `{"data":[{"id":"claude-sonnet-4.6","object":"model","version":"1","name":"Model","vendor":"Anthropic","preview":false,
-					"supported_endpoints":["/chat/completions"],"billing":{"is_premium":false,"multiplier":0},"model_picker_enabled":true,"policy":{"state":"enabled"},
-					"capabilities":{"type":"chat","object":"model_capabilities","tokenizer":"o200k_base","family":"claude-sonnet-4.6","limits":{"max_context_window_tokens":128000,"max_prompt_tokens":128000,"max_output_tokens":4096},"supports":{"tool_calls":true,"streaming":true}}}]}`,
-			} {
-				w.Origin.HandleFunc(pattern, func(rw http.ResponseWriter, _ *http.Request) {
-					rw.Header().Set("Content-Type", "application/json")
-					io.WriteString(rw, text)
-				})
-			}
-			told := make(chan bool, 100)
-			w.model(agent.pattern, agent.header, agent.prefix, func(body string) []string {
-				if strings.Contains(body, "/run/sbxd-info") {
-					told <- true
-				}
-				return agent.reply(body)
-			})
-			w.repository("echo broken >test.txt")
-			w.host("mount --bind " + installed + " /opt; echo " + agentKey + " | sbxd secret set " + agent.key)
-			w.Env = append(w.Env, "PATH=/opt/bin:/usr/local/bin:/usr/bin:/bin")
-
-			r := w.finish(w.Sbxd(append(strings.Fields("run --timeout 3m --kit "+name+" --kit github -- "+name+" "+agent.args), "fix the test")...))
-			t.Log(r.stderr)
-			require.Zero(t, r.status, r.stdout)
-			require.Contains(t, r.stdout, "done")
-			require.NotEmpty(t, told, "the agent was not told of its sandbox")
-			require.Equal(t, " M test.txt\nfixed\n", w.host("git apply sandbox-diff-*.patch; git status -s -uno; cat test.txt"))
-		})
-	}
 }

@@ -3,8 +3,6 @@
 package tests
 
 import (
-	"net/http"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -14,15 +12,8 @@ import (
 )
 
 func TestClaudeFindsItsConversationAndItsFilesAfterAReboot(t *testing.T) {
-	installed, err := filepath.Abs("../build/agents")
-	require.NoError(t, err)
-	require.DirExists(t, installed, "run `make test-agents`")
-	w := newWorld(t)
-	for host, hello := range map[string]string{"api.anthropic.com": "/api/hello", "platform.claude.com": "/v1/oauth/hello"} {
-		w.DNS.Set(host, "60 A 203.0.113.10")
-		w.Origin.Handle(host+"/", http.NotFoundHandler())
-		w.Origin.HandleFunc(host+hello, func(http.ResponseWriter, *http.Request) {}) // without these, its first screen is an error
-	}
+	ann := newClaudeUser(t)
+	w := ann.world
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Logf("%q", w.sbxd("logs 4201/project").stdout)
@@ -35,19 +26,16 @@ func TestClaudeFindsItsConversationAndItsFilesAfterAReboot(t *testing.T) {
 		}
 		return anthropic("Bash")(body)
 	})
-	w.host("mount --bind " + installed + " /opt")
-	w.Env = append(w.Env, "PATH=/opt/bin:/usr/local/bin:/usr/bin:/bin")
-	ann, _ := w.team()
-	ann.does("git init -q; echo broken >test.txt; echo " + agentKey + " | sbxd secret set anthropic")
+	ann.does("echo " + agentKey + " | sbxd secret set anthropic")
 	require.Contains(t, ann.does("sbxd init"), "`sbxd open` starts claude")
 
 	// A bare open starts the agent, whose first screen outlasts the terminal.
 	first := ann.lastingInTerminal("exec sbxd open")
-	first.await("Trust") // its question about the folder comes after any onboarding
+	first.await("❯")
 	require.NoError(t, first.cmd.Process.Signal(syscall.SIGHUP))
 	require.NoError(t, first.cmd.Wait())
 	require.Regexp(t, `\nproject +running `, ann.does("sbxd ls"))
-	require.Contains(t, ann.does("sbxd open -- claude --dangerously-skip-permissions -p 'mend the walrus' </dev/null"), "done")
+	require.Contains(t, ann.does("sbxd open -- claude --allowedTools=Bash -p 'mend the walrus' </dev/null"), "done")
 
 	w.lastingReboot()
 	second := ann.lastingInTerminal(`exec sbxd open -- sh -ec "claude --continue -p 'and the next day'; cat test.txt"`)

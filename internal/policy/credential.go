@@ -21,7 +21,8 @@ type Credential struct {
 	Env      []string    `json:"env,omitempty"` // set to the placeholder
 	Prefix   string      `json:"prefix,omitempty"`
 	Inject   []Injection `json:"inject"`
-	Optional bool        `json:"optional,omitempty"` // without a key, the sandbox runs without the credential
+	Optional bool        `json:"optional,omitempty"`         // without a key, the sandbox runs without the credential
+	Unless   string      `json:"unless,omitempty" since:"4"` // another credential; if that has a key, this one is left out
 }
 
 // Injection says how a key is added to the requests that match On. With only On, just the placeholder is replaced.
@@ -147,6 +148,7 @@ func (f *File) decodeCredentials(v jsonc.Value) error {
 		err := v.Object(jsonc.Fields{
 			"env":      jsonc.Strings(&c.Env),
 			"prefix":   jsonc.String(&c.Prefix),
+			"unless":   jsonc.String(&c.Unless),
 			"optional": jsonc.Bool(&c.Optional),
 			"inject": jsonc.Each(func(v jsonc.Value) error {
 				i, err := decodeInjection(v)
@@ -186,6 +188,9 @@ func (f *File) addCredential(name string, c Credential) error {
 func (f *File) mergeCredential(name string, c Credential) {
 	if earlier, ok := f.Credentials[name]; ok {
 		c.Env, c.Inject = slices.Concat(earlier.Env, c.Env), slices.Concat(earlier.Inject, c.Inject)
+		if c.Unless != earlier.Unless { // one of the files needs the key in any case
+			c.Unless = ""
+		}
 		if c.Optional = c.Optional && earlier.Optional; c.Prefix == "" {
 			c.Prefix = earlier.Prefix
 		}

@@ -41,15 +41,6 @@ func BuiltInKits() (names []string) {
 	return names
 }
 
-// AreBuiltIn reports whether all these commands of "onStart" are from built-in kits, which also work without them.
-func AreBuiltIn(onStart []string) bool {
-	var all Loader
-	for _, name := range BuiltInKits() {
-		_, _ = all.LoadKit(name) // a test loads each
-	}
-	return !slices.ContainsFunc(onStart, func(command string) bool { return !slices.Contains(all.OnStart, command) })
-}
-
 // LoadKit adds a built-in kit, or the kit in a file or folder. It returns what the kit itself says, or nil if it was added before.
 func (l *Loader) LoadKit(name string) (*File, error) { return l.loadKit(name, Origin{}) }
 

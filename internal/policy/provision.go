@@ -16,7 +16,7 @@ type Provision struct {
 	AllowFrom []string          `json:"allow_from,omitempty"`
 	Caches    []Cache           `json:"caches,omitempty" since:"3"`
 	KitParts  []KitParts        `json:"kit_parts,omitempty" since:"3"`
-	Quiet     []string          `json:"quiet,omitempty" since:"4"`    // see QuietHosts
+	Quiet     []string          `json:"quiet,omitempty" since:"4"`    // see QuietTargets
 	OnStart   []string          `json:"on_start,omitempty" since:"4"` // shell commands that run before the command
 }
 

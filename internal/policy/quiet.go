@@ -3,36 +3,48 @@ package policy
 import (
 	"fmt"
 	"slices"
+	"strings"
 )
 
-// QuietHosts are names whose refusal causes no notice, such as an agent's telemetry. They allow and deny nothing.
-type QuietHosts []Rule
-
-// ParseQuiet reads entries of "quiet".
-func ParseQuiet(texts ...string) (QuietHosts, error) {
-	var hosts QuietHosts
-	for _, text := range texts {
-		rules, err := Parse(text, Deny)
-		if err != nil {
-			return nil, err
-		}
-		for _, r := range rules {
-			if r.name == "" || r.scheme != "" || r.port != 0 || r.aboutRequests() {
-				return nil, fmt.Errorf(`"quiet" takes names, such as telemetry.example.com or *.example.com, not %q`, shorten(text))
-			}
-		}
-		hosts = append(hosts, rules...)
-	}
-	return hosts, nil
+// QuietTarget is something whose refusal causes no notice, such as an agent's telemetry. It allows and denies nothing.
+type QuietTarget struct {
+	host Rule
+	path string // a prefix; empty for the whole host
 }
 
-// Covers reports whether name is one of the hosts.
-func (q QuietHosts) Covers(name Name) bool {
-	return slices.ContainsFunc(q, func(r Rule) bool { return r.Covers(name) })
+// QuietTargets are the entries of "quiet".
+type QuietTargets []QuietTarget
+
+// ParseQuiet reads entries of "quiet". Each is a name, which the start of a path may follow.
+func ParseQuiet(texts ...string) (QuietTargets, error) {
+	var targets QuietTargets
+	for _, text := range texts {
+		host, path, hasPath := strings.Cut(text, "/")
+		rules, err := Parse(host, Deny)
+		if err != nil || len(rules) != 1 || rules[0].name == "" || strings.ContainsAny(host, ": ") || strings.Contains(path, "*") {
+			return nil, fmt.Errorf(`"quiet" takes a name and perhaps the start of a path, as in *.example.com or example.com/stats/, not %q`,
+				shorten(text))
+		}
+		if hasPath {
+			path = "/" + path
+		}
+		targets = append(targets, QuietTarget{rules[0], path})
+	}
+	return targets, nil
+}
+
+// Covers reports whether a request is quiet. With no path, it reports whether the whole host is.
+func (q QuietTargets) Covers(name Name, path string) bool {
+	return slices.ContainsFunc(q, func(t QuietTarget) bool { return t.host.Covers(name) && strings.HasPrefix(path, t.path) })
+}
+
+// Names reports whether any request to a host is quiet.
+func (q QuietTargets) Names(name Name) bool {
+	return slices.ContainsFunc(q, func(t QuietTarget) bool { return t.host.Covers(name) })
 }
 
 func (f *File) decodeQuiet(text string) error {
-	hosts, err := ParseQuiet(text)
-	f.Quiet = append(f.Quiet, Texts(hosts)...)
+	f.Quiet = append(f.Quiet, text)
+	_, err := ParseQuiet(text)
 	return err
 }

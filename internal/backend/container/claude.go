@@ -9,11 +9,13 @@ import (
 	"sbxd/runtime"
 )
 
-// approveClaudeKey spares the user Claude Code's question about the placeholder, if its state is in a volume.
+// approveClaudeKey spares the user Claude Code's questions about the placeholder and a login, if its state is in a volume.
 func (in *instance) approveClaudeKey(ctx context.Context, volumes map[string]runtime.Tree) {
 	key := lastValue(in.plan.Access.Env(), "ANTHROPIC_API_KEY") // a placeholder, so no part of a real key is stored
 	volume, found := volumes[lastValue(in.plan.Env, "CLAUDE_CONFIG_DIR")]
-	if !found || key == "" {
+	needsNoLogin := key+lastValue(in.plan.Access.Env(), "CLAUDE_CODE_OAUTH_TOKEN")+
+		lastValue(in.plan.Env, "CLAUDE_CODE_USE_BEDROCK")+lastValue(in.plan.Env, "CLAUDE_CODE_USE_VERTEX") != ""
+	if !found || !needsNoLogin {
 		return
 	}
 	if err := in.files.ApproveClaudeKey(ctx, volume, key, in.plan.User.Owner); err != nil {

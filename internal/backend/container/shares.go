@@ -56,6 +56,9 @@ func (in *instance) addShares(ctx context.Context) (rootfs.Layout, error) {
 			return layout, fmt.Errorf("put %s into the sandbox: %w", file.Target, err)
 		}
 	}
+	if !isSetup {
+		in.trustInCodex(&layout)
+	}
 	return layout, nil
 }
 

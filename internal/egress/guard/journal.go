@@ -12,7 +12,7 @@ import (
 type journal struct {
 	config Config
 	store  *audit.Writer
-	quiet  policy.QuietHosts
+	quiet  policy.QuietTargets
 
 	mu      sync.Mutex
 	notices audit.Notices
@@ -34,15 +34,18 @@ func openJournal(c Config) (*journal, error) {
 	return &journal{config: c, store: store, quiet: quiet}, nil
 }
 
-// record returns the line about a new refusal, or "". The user gets it as a notice, unless the host is a quiet one.
+// record returns the notice that the record caused, or "".
 func (j *journal) record(r audit.Record) string {
 	r = r.From(j.config.Name, j.config.ID)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.store.Append(r)
 	j.meter.Add(r)
-	line := j.notices.Line(r)
-	if line != "" && !j.quiet.Covers(policy.Name(r.Name)) {
+	var line string
+	if !isQuiet(j.quiet, j.config.OnDeny, r) {
+		line = j.notices.Line(r)
+	}
+	if line != "" {
 		j.config.Notice(line)
 	}
 	j.config.Record(r)

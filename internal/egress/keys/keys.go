@@ -26,7 +26,8 @@ type Ring struct {
 	Missing     []string                     // optional credentials without a key
 	Notices     []string
 
-	keys map[string]heldKey // not changed after Open
+	keys    map[string]heldKey // not changed after Open
+	leftOut []leftOutKey
 }
 
 type heldKey struct {
@@ -47,6 +48,7 @@ func Open(ctx context.Context, host Host, credentials map[string]policy.Credenti
 			return nil, api.Errorf(code, "no key for the credential %s: %w", name, err)
 		}
 	}
+	r.applyUnless()
 	for _, secret := range secrets {
 		for _, part := range secret.Parts() {
 			r.recordFiles(host, part)
@@ -124,5 +126,5 @@ func (r *Ring) Guard(env []string) ([]string, error) {
 		}
 		passed = append(passed, variable)
 	}
-	return passed, nil
+	return r.withoutLeftOut(passed)
 }

@@ -93,12 +93,20 @@ func readClaudeState(dir *os.File) ([]byte, error) {
 
 // withApprovedKey returns the state with the key approved and the onboarding done, or nil if it is to stay as it is.
 // It does stay if it has a login, since the choice between that and a key, which is billed apart, is the user's.
+// With no key, as when a token or a cloud provider takes its place, only the onboarding is marked as done.
 func withApprovedKey(text []byte, key string) ([]byte, error) {
 	const responsesField, onboardedField = "customApiKeyResponses", "hasCompletedOnboarding"
 	state, responses := map[string]json.RawMessage{}, map[string][]string{}
 	damaged := fmt.Errorf("%s cannot be parsed", claudeState)
 	if len(text) > 0 && json.Unmarshal(text, &state) != nil || state == nil {
 		return nil, damaged
+	}
+	if key == "" {
+		if string(state[onboardedField]) == "true" {
+			return nil, nil
+		}
+		state[onboardedField] = json.RawMessage("true")
+		return json.Marshal(state)
 	}
 	isSet := func(field string) bool { return state[field] != nil && string(state[field]) != "null" }
 	if isSet("oauthAccount") || isSet("primaryApiKey") {

@@ -21,6 +21,9 @@ func TestApprovingAKeyKeepsTheRestOfClaudesState(t *testing.T) {
 		require.NoError(t, err, before)
 		require.Equal(t, after, string(got), before)
 	}
+	got, err := withApprovedKey([]byte(`{"theme": "light"}`), "")
+	require.NoError(t, err)
+	require.Equal(t, `{"hasCompletedOnboarding":true,"theme":"light"}`, string(got))
 	for _, damaged := range []string{`{"cut`, `null`, `[]`, `{"customApiKeyResponses": 1}`} {
 		_, err := withApprovedKey([]byte(damaged), key)
 		require.Error(t, err, damaged)

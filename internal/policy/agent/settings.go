@@ -88,6 +88,9 @@ func withoutTokens(extension string, text []byte) ([]byte, error) {
 		if err := toml.Unmarshal(text, &settings); err != nil {
 			return nil, err
 		}
+		if settings["sandbox_mode"] == "workspace-write" { // Codex's own sandbox cannot start inside ours
+			delete(settings, "sandbox_mode")
+		}
 		return toml.Marshal(scrub(settings))
 	}
 	return text, nil
