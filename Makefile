@@ -85,7 +85,7 @@ build/released/%: | $(APIDIFF)
 
 test-agents: deps
 	scripts/agents.sh
-	$(GO_TEST) -tags agents -count=1 -timeout 20m -run Agents ./tests
+	$(GO_TEST) -tags agents -count=1 -timeout 20m -run "^($$(scripts/tagged.sh agents))$$" ./tests
 
 bench: build
 	bench/run.sh
