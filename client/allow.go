@@ -25,7 +25,7 @@ type AllowOptions struct {
 	// Save also adds it all to the sbxd.json of the sandbox's project, and writes one if there is none. The sandbox may
 	// then be a stopped one.
 	Save bool
-	// Notice, if set, gets lines for the user.
+	// Notice, if set, gets lines for the user, such as that a deny rule still wins over a new rule.
 	Notice func(line string)
 }
 
@@ -52,8 +52,9 @@ func (c *Client) Allow(ctx context.Context, sandbox string, options AllowOptions
 	}
 	rules := Rules{Allow: policy.Texts(own.Allow)}
 	addition := project.Addition{Allow: policy.Texts(own.Allow)}
+	hooks := Hooks{Notice: options.Notice}
 	for _, name := range options.Kits {
-		kit, plain, err := c.kitRules(ctx, sandbox, name, Hooks{Notice: options.Notice})
+		kit, plain, err := c.kitRules(ctx, sandbox, name, hooks)
 		if err != nil {
 			return result, err
 		}
@@ -66,7 +67,7 @@ func (c *Client) Allow(ctx context.Context, sandbox string, options AllowOptions
 	}
 	result.Rules = rules.Allow
 	if !options.Save {
-		return result, c.AddRules(ctx, sandbox, rules)
+		return result, c.addRules(ctx, sandbox, rules, false, hooks)
 	}
 	info, err := c.findOwnProject(ctx, sandbox)
 	if err != nil {
@@ -78,7 +79,7 @@ func (c *Client) Allow(ctx context.Context, sandbox string, options AllowOptions
 			return nil
 		}
 		stored := c.storedRun(ctx, sandbox)
-		return c.addRules(ctx, sandbox, rules, stored != nil && stored.Store.Project != "")
+		return c.addRules(ctx, sandbox, rules, stored != nil && stored.Store.Project != "", hooks)
 	})
 	return result, err
 }

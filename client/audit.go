@@ -114,6 +114,8 @@ type HostSummary struct {
 	Rule              string // the latest that allowed something
 	Denials           uint64 // attempts, each of which may have several records
 	LastDenial        Record
+	// LookupError says why the latest lookup of an allowed name found no address. It is empty if it found one.
+	LookupError string
 }
 
 // AuditSummary adds up a sandbox's records, and what its open connections have carried so far.
@@ -155,5 +157,6 @@ func newHostSummary(h *audit.Host) HostSummary {
 	return HostSummary{
 		Name: h.Name, Ports: h.Ports, Programs: h.Programs, Connections: h.Connections,
 		BytesOut: h.BytesOut, BytesIn: h.BytesIn, Rule: h.Rule, Denials: h.Refusals(), LastDenial: newRecord(h.Refusal),
+		LookupError: h.LookupError,
 	}
 }

@@ -86,18 +86,23 @@ type Rules struct {
 
 // AddRules changes what a running sandbox may reach.
 func (c *Client) AddRules(ctx context.Context, sandbox string, rules Rules) error {
-	return c.addRules(ctx, sandbox, rules, false)
+	return c.addRules(ctx, sandbox, rules, false, Hooks{})
 }
 
 // addRules takes saved as api.Change does.
-func (c *Client) addRules(ctx context.Context, sandbox string, rules Rules, saved bool) error {
+func (c *Client) addRules(ctx context.Context, sandbox string, rules Rules, saved bool, hooks Hooks) error {
 	var parsed policy.File
 	err := errors.Join(parsed.Add(policy.Allow, rules.Allow...), parsed.Add(policy.Deny, rules.Deny...))
 	if err != nil {
 		return err
 	}
 	change := &api.Change{Sandbox: sandbox, Allow: policy.Texts(parsed.Allow), Deny: policy.Texts(parsed.Deny), Saved: saved}
-	return c.do(ctx, api.Request{Change: change})
+	return c.exchange(ctx, api.Request{Change: change}, func(_ *api.Conn, event api.Event) error {
+		if event.Notice != "" {
+			hooks.notice(event.Notice)
+		}
+		return nil
+	})
 }
 
 // LogsOptions say how much [Client.Logs] yields.

@@ -2,6 +2,9 @@ package dnsguard
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -11,6 +14,8 @@ import (
 const (
 	maxCacheBytes  = 4 << 20
 	maxNegativeTTL = 30 * time.Second
+	// timeoutTTL is for a client that asks again at once after a failure. It must not wait through all attempts anew.
+	timeoutTTL = time.Second
 )
 
 type cacheKey struct {
@@ -51,22 +56,38 @@ func (c *cache) get(ctx context.Context, config *config, name string, kind Type)
 
 	if fresh {
 		reply, err := ask(ctx, config, name, kind)
-		c.store(key, e, reply, err)
+		c.store(key, e, reply, err, errors.Is(err, os.ErrDeadlineExceeded) && !hasDeadline(ctx))
+	} else {
+		select {
+		case <-e.ready:
+		case <-ctx.Done():
+			return nil, 0, fmt.Errorf("the host's resolver: %w", ctx.Err())
+		}
 	}
-	<-e.ready
 	return e.reply, max(time.Until(e.expires).Round(time.Second), 0), e.err
 }
 
-func (c *cache) store(key cacheKey, e *cacheEntry, reply *dns.Msg, err error) {
+// hasDeadline reports whether a question may have got less time than resolv.conf gives it.
+func hasDeadline(ctx context.Context) bool {
+	_, has := ctx.Deadline()
+	return has
+}
+
+func (c *cache) store(key cacheKey, e *cacheEntry, reply *dns.Msg, err error, timedOut bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	defer close(e.ready)
-	if e.reply, e.err = reply, err; err != nil {
+	const overhead = 256
+	e.reply, e.err = reply, err
+	switch {
+	case timedOut:
+		e.expires, e.size = time.Now().Add(timeoutTTL), overhead
+	case err != nil:
 		delete(c.entries, key)
 		return
+	default:
+		e.expires, e.size = time.Now().Add(lifetime(reply)), overhead+reply.Len()
 	}
-	const overhead = 256
-	e.expires, e.size = time.Now().Add(lifetime(reply)), overhead+reply.Len()
 	c.size += e.size
 	for other := range c.entries { // in random order, which is as good as any against a flood
 		if c.size <= maxCacheBytes {

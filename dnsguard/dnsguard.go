@@ -44,7 +44,8 @@ type Policy interface {
 
 // Asker steers the resolution of one name.
 type Asker interface {
-	// MayAsk is called with the question's name, and then with each alias that it leads through.
+	// MayAsk is called with the question's name, and then with each alias that it leads through. A name from the search
+	// list counts as an alias, and is passed over if it may not be asked.
 	MayAsk(name string) bool
 	// Patience is the timeout for an answer. Zero leaves it to the Resolver.
 	Patience() time.Duration

@@ -3,10 +3,8 @@ package dnsguard
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -52,8 +50,7 @@ func NewResolverFrom(files func() *Files, servers ...netip.AddrPort) *Resolver {
 
 // Resolve looks name up. It sends no question about a name that the asker forbids.
 func (r *Resolver) Resolve(ctx context.Context, name string, kind Type, asker Asker) Answer {
-	mayAsk := asker.MayAsk
-	if !mayAsk(name) {
+	if !asker.MayAsk(name) {
 		return Answer{Stopped: true}
 	}
 	if timeout := asker.Patience(); timeout > 0 {
@@ -71,14 +68,10 @@ func (r *Resolver) Resolve(ctx context.Context, name string, kind Type, asker As
 	if addrs, ok := config.hosts[name]; ok {
 		return Answer{Addrs: slices.DeleteFunc(slices.Clone(addrs), func(a netip.Addr) bool { return typeOf(a) != kind })}
 	}
-	if !strings.Contains(name, ".") {
-		for _, domain := range config.search {
-			if answer := r.follow(ctx, config, Answer{Aliases: []string{name + "." + domain}}, name, kind, mayAsk); !answer.Missing {
-				return answer
-			}
-		}
+	if kind == AAAA && config.noAAAA {
+		return Answer{}
 	}
-	return r.follow(ctx, config, Answer{}, name, kind, mayAsk)
+	return search{r, config, asker, name}.run(ctx, kind)
 }
 
 // follow walks from name, or from the alias that the answer starts with, to the records at the end of the chain.
@@ -141,52 +134,4 @@ func (a *Answer) take(reply *dns.Msg, name string, kind Type) (alias string) {
 		}
 	}
 	return ""
-}
-
-// ask puts a fresh question to each server in turn, twice over, until one answers it.
-func ask(ctx context.Context, config *config, name string, kind Type) (*dns.Msg, error) {
-	var first error
-	for _, server := range slices.Concat(config.servers, config.servers) {
-		reply, err := exchange(ctx, server, name, kind)
-		if err == nil {
-			return reply, nil
-		}
-		if first == nil {
-			first = fmt.Errorf("the host's resolver %s: %w", server.Addr(), err)
-		}
-	}
-	return nil, first
-}
-
-func exchange(ctx context.Context, server netip.AddrPort, name string, kind Type) (*dns.Msg, error) {
-	query := new(dns.Msg).SetQuestion(dns.Fqdn(name), uint16(kind)).SetEdns0(udpSize, false)
-	reply, err := roundTrip(ctx, "udp", server, query)
-	if err == nil && reply.Rcode == dns.RcodeFormatError { // a server from before EDNS
-		query.Extra = nil
-		reply, err = roundTrip(ctx, "udp", server, query)
-	}
-	if reply != nil && reply.Truncated {
-		reply, err = roundTrip(ctx, "tcp", server, query)
-	}
-	switch {
-	case err != nil:
-		return nil, err
-	case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
-		return nil, fmt.Errorf("answered %s", dns.RcodeToString[reply.Rcode])
-	case len(reply.Question) != 1 || plain(reply.Question[0].Name) != name || Type(reply.Question[0].Qtype) != kind:
-		return nil, errors.New("answered another question")
-	}
-	return reply, nil
-}
-
-func roundTrip(ctx context.Context, network string, server netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
-	client := dns.Client{Net: network, Timeout: 2 * time.Second} // so that a second server is tried before clients give up
-	conn, err := client.DialContext(ctx, server.String())
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
-	return reply, err
 }

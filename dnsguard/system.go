@@ -8,17 +8,6 @@ import (
 	"syscall"
 )
 
-// config is what resolv.conf and the hosts file say.
-type config struct {
-	servers []netip.AddrPort
-	search  []string
-	hosts   map[string][]netip.Addr
-}
-
-// localServers are asked when resolv.conf names none: the C library's default, and systemd-resolved's stub.
-// A public resolver would learn names that the host's owner never meant to send there.
-var localServers = []string{"127.0.0.1", "127.0.0.53"}
-
 // Files is the text of resolv.conf and of the hosts file.
 type Files struct{ ResolvConf, Hosts string }
 
@@ -70,8 +59,8 @@ func (s *system) current() *config {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if files := s.read(); files != s.parsed {
-		s.parsed, s.config = files, &config{hosts: parseHosts(files.Hosts)}
-		s.config.parseResolvConf(files.ResolvConf)
+		s.parsed, s.config = files, parseResolvConf(files.ResolvConf)
+		s.config.hosts = parseHosts(files.Hosts)
 		if len(s.servers) > 0 {
 			s.config.servers = s.servers
 		}
@@ -79,55 +68,29 @@ func (s *system) current() *config {
 	return s.config
 }
 
-// eachLine visits the lines that have a keyword and arguments.
-func eachLine(text string, visit func(first string, rest []string)) {
-	for line := range strings.Lines(text) {
-		if i := strings.IndexAny(line, "#;"); i >= 0 {
-			line = line[:i]
-		}
-		if fields := strings.Fields(line); len(fields) > 1 {
-			visit(fields[0], fields[1:])
-		}
+// splitLine returns the first word of a line and the others, without any comment.
+func splitLine(line string) (first string, rest []string) {
+	if i := strings.IndexAny(line, "#;"); i >= 0 {
+		line = line[:i]
 	}
-}
-
-func (c *config) parseResolvConf(text string) {
-	eachLine(text, func(keyword string, args []string) {
-		switch keyword {
-		case "nameserver":
-			c.addServer(args[0])
-		case "search", "domain":
-			c.search = nil
-			for _, domain := range args {
-				if domain = plain(domain); domain != "" {
-					c.search = append(c.search, domain)
-				}
-			}
-		}
-	})
-	if c.servers == nil {
-		for _, server := range localServers {
-			c.addServer(server)
-		}
+	fields := strings.Fields(line)
+	if len(fields) == 0 {
+		return "", nil
 	}
-}
-
-func (c *config) addServer(text string) {
-	if addr, err := netip.ParseAddr(text); err == nil {
-		c.servers = append(c.servers, netip.AddrPortFrom(addr, 53))
-	}
+	return fields[0], fields[1:]
 }
 
 func parseHosts(text string) map[string][]netip.Addr {
 	hosts := map[string][]netip.Addr{}
-	eachLine(text, func(first string, names []string) {
+	for line := range strings.Lines(text) {
+		first, names := splitLine(line)
 		addr, err := netip.ParseAddr(first)
 		if err != nil {
-			return
+			continue
 		}
 		for _, name := range names {
 			hosts[plain(name)] = append(hosts[plain(name)], addr.Unmap().WithZone(""))
 		}
-	})
+	}
 	return hosts
 }

@@ -109,6 +109,8 @@ func printHosts(out io.Writer, summary *client.AuditSummary, deniedOnly bool) er
 			why = h.LastDenial.Why()
 		} else if deniedOnly {
 			continue
+		} else if h.LookupError != "" {
+			why = "lookup failed: " + h.LookupError
 		}
 		ports := strings.Fields(strings.Trim(fmt.Sprint(h.Ports), "[]"))
 		fmt.Fprintln(table, escapedRow(h.Name, few(ports), fmt.Sprint(h.Connections),

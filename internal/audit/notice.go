@@ -47,7 +47,7 @@ func (r Record) host() string {
 func (r Record) Target() string {
 	host := r.host()
 	web := !r.UDP && r.Name != "" && (r.Port == policy.WebTLS.Port || r.Port == policy.WebPlain.Port)
-	if r.Port != 0 && !web {
+	if r.Port != 0 && (!web || strings.HasPrefix(r.Remedy, "tcp://")) {
 		host = net.JoinHostPort(host, strconv.Itoa(int(r.Port)))
 	}
 	if r.UDP {

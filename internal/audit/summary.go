@@ -25,7 +25,9 @@ type Host struct {
 	BytesOut, BytesIn uint64
 	Rule              string // the latest that allowed something
 	Refusal           Record // the latest
+	LookupError       string // of the latest lookup of its addresses, unless one has been found since
 
+	resolved       bool
 	refused        uint64
 	refusedLookups map[string]uint64 // by type
 }
@@ -55,6 +57,8 @@ func (s *Summary) Add(r Record) {
 		h.Connections++
 	}
 	switch r.Kind {
+	case DNS:
+		h.noteLookup(r)
 	case Open:
 		s.open[r.Conn] = true
 	case Connect:
@@ -79,6 +83,17 @@ func (s *Summary) Add(r Record) {
 func (s *Summary) AddOpen(conn Record) {
 	if s.open[conn.Conn] {
 		s.host(conn).addTraffic(conn)
+	}
+}
+
+// noteLookup lets no failure of a lookup for IPv6 outweigh an IPv4 address, which clients ask for at the same time.
+func (h *Host) noteLookup(r Record) {
+	switch {
+	case r.Verdict != Allow:
+	case len(r.Addrs) > 0:
+		h.LookupError, h.resolved = "", true
+	case r.Error != "" && (r.Type == "A" || r.Type == "AAAA" && !h.resolved):
+		h.LookupError = r.Error
 	}
 }
 

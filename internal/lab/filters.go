@@ -13,6 +13,8 @@ import (
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"github.com/vishvananda/netlink"
+
+	"sbxd/internal/daemon/hostnet"
 )
 
 // RemoveNftables replaces the host's ruleset by masquerade alone. Supervisors that are not frozen will repair it.
@@ -82,6 +84,12 @@ func (l *Lab) Leftovers() (left []string, err error) {
 		for _, link := range links {
 			if strings.HasPrefix(link.Name, "sbxd") {
 				left = append(left, "link "+link.Name)
+			}
+		}
+		rules, _ := netlink.RuleList(netlink.FAMILY_ALL) // a kernel without policy routing has none
+		for _, rule := range rules {
+			if rule.Protocol == hostnet.RouteProtocol {
+				left = append(left, rule.String())
 			}
 		}
 		tables, err := new(nftables.Conn).ListTables()

@@ -3,6 +3,7 @@ package doctor
 import (
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"sbxd/internal/daemon/hostnet"
 	"sbxd/internal/egress/upstream"
+	"sbxd/internal/sys/caller"
 )
 
 func (e *exam) resolvers() (servers []string, source string) {
@@ -30,11 +32,25 @@ func (e *exam) resolvers() (servers []string, source string) {
 	return []string{"127.0.0.1:53", "127.0.0.53:53"}, "the defaults, as /etc/resolv.conf names none"
 }
 
+// resolverClient asks as resolv.conf says.
+func (e *exam) resolverClient() *dns.Client {
+	text := e.read("/etc/resolv.conf")
+	client := &dns.Client{Timeout: 3 * time.Second}
+	system, err := dns.ClientConfigFromReader(strings.NewReader(text))
+	if err == nil && e.admin.UpstreamProxy == nil { // with a proxy, silence is common and does no harm
+		client.Timeout = time.Duration(min(system.Timeout, 30)) * time.Second
+	}
+	if regexp.MustCompile(`(?m)^options\s(.*\s)?use-vc\b`).MatchString(text) {
+		client.Net = "tcp"
+	}
+	return client
+}
+
 // resolver asks about the root, which gives no name away.
 func (e *exam) resolver() {
 	const check = "resolver"
 	servers, source := e.resolvers()
-	client := dns.Client{Timeout: 3 * time.Second}
+	client := e.resolverClient()
 	for _, server := range servers {
 		if _, _, err := client.Exchange(new(dns.Msg).SetQuestion(".", dns.TypeSOA), server); err == nil {
 			e.note(check, OK, fmt.Sprintf("%s answers (from %s)", server, source), "")
@@ -66,7 +82,8 @@ func (e *exam) proxy() {
 
 func (e *exam) network() {
 	e.proxy()
-	f, err := hostnet.Host{Admin: e.admin}.Preflight(e.root)
+	who, _ := caller.Current() // with a bad SUDO_UID it is root
+	f, err := hostnet.Host{Admin: e.admin}.Preflight(who.UID, e.root)
 	switch {
 	case err != nil:
 		e.failed("subnet", err, askRoot)
@@ -83,12 +100,7 @@ func (e *exam) network() {
 	if e.IPv6 = e.IPv4; !f.ForwardsIPv6 {
 		e.IPv6 = Lane{"relay", "the host does not forward IPv6, and sbxd never switches that on"}
 	}
-	if !f.IPv4 {
-		e.IPv4 = Lane{"none", "the host has no default route for it"}
-	}
-	if !f.IPv6 {
-		e.IPv6 = Lane{"none", "the host has no default route for it"}
-	}
+	e.routing(f)
 	if proxy := e.admin.UpstreamProxy; proxy != nil {
 		e.IPv4 = Lane{"relay", "connections go through the upstream proxy " + proxy.Host}
 		e.IPv6 = e.IPv4

@@ -88,6 +88,11 @@ func (f legacyFamily) get(option int, buffer []byte) error {
 }
 
 func (f legacyFamily) read(name string) (baseChain, error) {
+	return f.readChain(name, unix.NF_INET_FORWARD, "FORWARD")
+}
+
+// readChain reads a table with the chain on one hook, and the user's chains.
+func (f legacyFamily) readChain(name string, hook int, hookName string) (baseChain, error) {
 	const getInfo, getEntries = 64, 65
 	var info struct { // struct ipt_getinfo
 		Name           [32]byte
@@ -109,12 +114,12 @@ func (f legacyFamily) read(name string) (baseChain, error) {
 		return baseChain{}, err
 	}
 	t := &legacyTable{f, name, map[string][]legacyRule{}, map[int]string{}}
-	base := baseChain{table: t, chain: "FORWARD"}
+	base := baseChain{table: t, chain: hookName}
 	chain := ""
 	for offset, entries := 0, buffer[header:]; offset < len(entries); {
 		r, length := f.parseRule(entries[offset:])
 		switch {
-		case offset == int(info.Policy[unix.NF_INET_FORWARD]):
+		case offset == int(info.Policy[hook]):
 			base.drops, chain = t.verdict(r).action == drop, ""
 		case r.target.name == "ERROR": // it heads a user's chain, and ends the one before, whose last RETURN is not the user's
 			if rules := t.chains[chain]; len(rules) > 0 {
@@ -122,7 +127,7 @@ func (f legacyFamily) read(name string) (baseChain, error) {
 			}
 			chain = unix.ByteSliceToString(r.target.info)
 			t.starts[offset+length] = chain
-		case offset == int(info.Start[unix.NF_INET_FORWARD]):
+		case offset == int(info.Start[hook]):
 			chain = base.chain
 			fallthrough
 		default:

@@ -55,12 +55,17 @@ func (h Host) paths() ([]hostfw.Path, error) {
 	return paths, nil
 }
 
+// farAway returns an address of the same family that stands for the internet.
+func farAway(like netip.Addr) netip.Addr {
+	if like.Is6() {
+		return netip.MustParseAddr("2001:db8::1")
+	}
+	return netip.MustParseAddr("203.0.113.1")
+}
+
 // pathFrom asks the routing table, which sends nothing, for the way to the internet.
 func pathFrom(sandbox netip.Addr) hostfw.Path {
-	far := netip.MustParseAddr("203.0.113.1")
-	if sandbox.Is6() {
-		far = netip.MustParseAddr("2001:db8::1")
-	}
+	far := farAway(sandbox)
 	path := hostfw.Path{Sandbox: sandbox}
 	if routes, err := netlink.RouteGet(far.AsSlice()); err == nil && len(routes) > 0 {
 		if uplink, err := netlink.LinkByIndex(routes[0].LinkIndex); err == nil {
@@ -95,7 +100,7 @@ func (o obstacles) blockedBy() string {
 type Preflight struct {
 	Subnet       netip.Prefix
 	SubnetRouted bool // the administrator's overlaps a route of the host
-	IPv4, IPv6   bool // the host has a route to the internet
+	IPv4, IPv6   Routing
 	ForwardsIPv6 bool
 
 	// These need root.
@@ -104,14 +109,29 @@ type Preflight struct {
 	BlockedBy string
 }
 
-// Preflight changes nothing. Only root can read the other firewalls.
-func (h Host) Preflight(asRoot bool) (f Preflight, err error) {
+// Routing says how the host routes one address family for a user.
+type Routing struct {
+	Routed  bool   // there is a route to the internet
+	Refused bool   // there is none because of a kill switch
+	Rules   bool   // the host has routing rules
+	Detour  string // why some destinations would take the relay
+}
+
+func routingOf(sandbox netip.Addr, uid int) Routing {
+	imagined := Sandbox{Netlink: new(netlink.Handle), Addrs: []netip.Addr{sandbox}, UID: uid}
+	_, err := OwnRoute(imagined.Netlink, uid, farAway(sandbox))
+	found, _ := listRules(imagined.Netlink, familyOf(sandbox)) // the detour has the error
+	return Routing{Routed: err == nil, Refused: refuses(err), Rules: len(found.others) > 0, Detour: imagined.Route().Cause}
+}
+
+// Preflight is for a sandbox of the user uid, and changes nothing. Only root can read the other firewalls.
+func (h Host) Preflight(uid int, asRoot bool) (f Preflight, err error) {
 	if f.Subnet, err = h.Subnet(); err != nil {
 		return f, err
 	}
 	routed, err := hostRoutes()
 	f.SubnetRouted = slices.ContainsFunc(routed, f.Subnet.Overlaps)
-	f.IPv4, f.IPv6 = pathFrom(f.Subnet.Addr()).Uplink != "", pathFrom(Subnet6.Addr()).Uplink != ""
+	f.IPv4, f.IPv6 = routingOf(f.Subnet.Addr().Next(), uid), routingOf(InSubnet6(f.Subnet.Addr().Next()), uid)
 	f.ForwardsIPv6 = ForwardsIPv6()
 	if !asRoot {
 		return f, err

@@ -1,5 +1,6 @@
 // Package hostnet owns what sbxd changes in the host's network for all sandboxes together: the shared nftables table,
-// IPv4 forwarding (forwarding.go), and a rule that accepts sandboxes' packets in the host's other firewalls (firewalls.go).
+// IPv4 forwarding (forwarding.go), a routing rule for replies (rules.go), and a rule that accepts sandboxes' packets in
+// the host's other firewalls (firewalls.go). It also finds where forwarding would go round a VPN (routing.go).
 //
 // That state belongs to a network namespace, in which several installations may meet, and it must last while any
 // sandbox runs, with or without a service. So it has one owner at a time, which is whichever process holds the lock
@@ -26,6 +27,8 @@ const LinkPrefix = "sbxd"
 
 // LinkName returns the name of the link of the sandbox id.
 func LinkName(id string) string { return (LinkPrefix + id)[:unix.IFNAMSIZ-1] }
+
+func isSandboxLink(name string) bool { return strings.HasPrefix(name, LinkPrefix) }
 
 // ReconcileEvery is how often each sandbox is to call Reconcile.
 const ReconcileEvery = time.Second
@@ -145,7 +148,7 @@ func (h Host) apply(conn *nft.Conn) error {
 func sandboxLinks() (names []string, err error) {
 	links, err := net.Interfaces()
 	for _, link := range links {
-		if strings.HasPrefix(link.Name, LinkPrefix) {
+		if isSandboxLink(link.Name) {
 			names = append(names, link.Name)
 		}
 	}
@@ -176,7 +179,7 @@ func (h Host) Release() error {
 				return err
 			}
 		}
-		err = errors.Join(h.firewalls().Withdraw(), conn.RemoveShared())
+		err = errors.Join(h.firewalls().Withdraw(), conn.RemoveShared(), removeRules())
 	}
 	if e := os.Remove(forwardingFile(h.RunDir)); !errors.Is(e, fs.ErrNotExist) {
 		err = errors.Join(err, e)

@@ -115,8 +115,7 @@ func (s *service) answer(conn *api.Conn, who caller.Caller, r api.Request) error
 	case r.Attach != nil:
 		return s.onEntry(who, r.Attach.Target, func(e entry) error { return s.attach(conn, e, r.Attach) })
 	case r.Change != nil:
-		_, err := s.forward(who, r.Change.Sandbox, r)
-		return err
+		return s.change(conn, who, r)
 	case r.SSHAgent != nil:
 		return s.renewSSHAgent(who, r)
 	case r.Wait != nil:

@@ -56,17 +56,23 @@ func (f *Firewall) cutForbidden() error {
 		if route.Allow && route.Inspect && !flow.Pending && flow.Lane != bpf.Any {
 			route.Verdict = policy.Verdict{Reason: relay.MustInspect}
 		}
-		if route.Allow {
-			continue
-		}
-		if last, ok := f.datapath.EndFlow(flow); ok {
-			f.events.cut(last, route)
-			if flow.Remote.Protocol == bpf.TCP {
-				f.sockets.abort(flow.Local, flow.Remote.AddrPort)
-			}
+		if !route.Allow {
+			f.cut(flow, route)
 		}
 	}
 	return err
+}
+
+// cut ends a flow, and records the route's verdict as the reason.
+func (f *Firewall) cut(flow bpf.Flow, route relay.Route) {
+	last, ok := f.datapath.EndFlow(flow)
+	if !ok {
+		return
+	}
+	f.events.cut(last, route)
+	if flow.Remote.Protocol == bpf.TCP {
+		f.sockets.abort(flow.Local, flow.Remote.AddrPort)
+	}
 }
 
 // Uploading reports whether a server has yet to acknowledge the end of what the workload sent in the kernel lane.

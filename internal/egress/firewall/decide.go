@@ -34,6 +34,10 @@ func (f *Firewall) decide(addr netip.Addr, s policy.Service, name string) relay.
 		}
 		return route
 	}
+	if addr == HostLoopback && policy.IsHostAlias(policy.Name(name)) {
+		route.Verdict = policy.Verdict{Reason: wrongHostName}
+		return route
+	}
 	route.Verdict = policy.Verdict{Reason: policy.SpecialAddress}
 	if !f.isReserved(addr) {
 		local, _ := f.link.locate(addr)
@@ -77,7 +81,7 @@ func (f *Firewall) whyNot(text string, s policy.Service) policy.Verdict {
 	if _, verdict := f.policy.Connect(name, s); !verdict.Allow {
 		return verdict
 	}
-	if s.Scheme == policy.UDP && f.proxy != nil {
+	if s.Scheme == policy.UDP && (f.proxy != nil || f.detour.Cause != "") {
 		return policy.Verdict{Reason: noUDP}
 	}
 	return policy.Verdict{Reason: policy.Reason(bpf.WrongName.String())}

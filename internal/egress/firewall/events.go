@@ -119,7 +119,7 @@ func (r *reporter) record(opening bool, c bpf.Conn, route relay.Route) {
 	} else if route.Allow || c.BytesOut+c.BytesIn > 0 {
 		record.Traffic = &audit.Traffic{BytesOut: c.BytesOut, BytesIn: c.BytesIn, DurationMS: c.Last.Sub(c.First).Milliseconds()}
 	}
-	r.f.config.Record(record)
+	r.f.config.Record(r.f.NameRefusal(record))
 }
 
 // end takes a flow from the kernel and puts it on record.

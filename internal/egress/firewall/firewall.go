@@ -38,6 +38,7 @@ var (
 // Config describes a sandbox to its firewall.
 type Config struct {
 	ID        string
+	UID       int      // of the user, whose routes its packets are to take
 	Network   *os.File // its namespace
 	Host      hostnet.Host
 	PinDir    string        // on a bpffs, for the maps; may be empty
@@ -72,6 +73,7 @@ type Firewall struct {
 	staleRanges bool         // the last change of them failed
 	tableSeen   uint32       // the ruleset's generation when the table was last found whole
 	blockedBy   string       // what drops forwarded traffic, if anything does
+	detour      hostnet.Detour
 }
 
 // Start connects the namespace to the host, with nothing granted but the policy's address rules.
@@ -120,7 +122,7 @@ func (f *Firewall) startLink(steps *undo.Stack) error {
 			Release: func() error { return errors.Join(f.nft.RemoveSandboxTable(id), f.nft.Close()) },
 		},
 		undo.Step{
-			Name: "veth", Do: func() (err error) { f.link, err = newLink(id, f.config.Network); return err },
+			Name: "veth", Do: func() (err error) { f.link, err = newLink(id, f.config.UID, f.config.Network); return err },
 			Release: func() error { return f.link.remove() },
 		},
 		undo.Step{Name: "forwarding", Do: func() (err error) { f.blockedBy, err = f.config.Host.Prepare(f.nft); return err }},
@@ -129,6 +131,7 @@ func (f *Firewall) startLink(steps *undo.Stack) error {
 		return err
 	}
 	f.table = f.nft.NewSandboxTable(id, hostnet.LinkName(id), f.link.addrs)
+	f.detour = f.findDetour()
 	return nil
 }
 
@@ -136,6 +139,10 @@ func (f *Firewall) startLink(steps *undo.Stack) error {
 func (f *Firewall) watch() error {
 	f.events = startReporter(f)
 	f.noticeLane()
+	f.noticeDetour()
+	for _, line := range f.policy.HostAliasWarnings(f.policy.Rules().Allow) {
+		f.config.Notice(line)
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	var reconciling sync.WaitGroup
 	reconciling.Go(func() { f.reconcileUntil(ctx) })

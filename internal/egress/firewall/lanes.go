@@ -10,7 +10,11 @@ import (
 const noUDP = "UDP cannot take the relay"
 
 // forwards reports whether the kernel lane can reach addr. The caller holds f.mu.
-func (f *Firewall) forwards(addr netip.Addr) bool { return f.blockedBy == "" && f.couldForward(addr) }
+func (f *Firewall) forwards(addr netip.Addr) bool { return f.forwardsAll(single(addr)) }
+
+func (f *Firewall) forwardsAll(to netip.Prefix) bool {
+	return f.blockedBy == "" && f.couldForward(to.Addr()) && !f.detour.Overlaps(to)
+}
 
 // couldForward is forwards but for another firewall, which may come and go.
 func (f *Firewall) couldForward(addr netip.Addr) bool {

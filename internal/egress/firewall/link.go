@@ -29,6 +29,7 @@ var linkMAC = net.HardwareAddr{0x02, 's', 'b', 'x', 'd', 0}
 // link is a veth between the host and a sandbox. The host's end has no address, only a route.
 type link struct {
 	id           string
+	uid          int // of the sandbox's user
 	host, inside *netlink.Handle
 	index        int // on the host
 	subnet       netip.Prefix
@@ -36,8 +37,8 @@ type link struct {
 	forwardsIPv6 bool
 }
 
-func newLink(id string, namespace *os.File) (_ *link, err error) {
-	l := &link{id: id}
+func newLink(id string, uid int, namespace *os.File) (_ *link, err error) {
+	l := &link{id: id, uid: uid}
 	if l.host, err = netlink.NewHandle(unix.NETLINK_ROUTE); err != nil {
 		return nil, err
 	}
@@ -162,9 +163,9 @@ func (l *link) isReserved(addr netip.Addr) bool {
 	return slices.ContainsFunc(l.reserved(), func(p netip.Prefix) bool { return p.Contains(addr) })
 }
 
-// locate asks the host's routing table, which sends nothing, whether addr is the host's own and whether it has a route.
+// locate asks the host's routing table, which sends nothing, whether addr is the host's own and whether the user has a route.
 func (l *link) locate(addr netip.Addr) (local, routed bool) {
-	routes, err := l.host.RouteGet(addr.AsSlice())
+	routes, err := l.host.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{UID: new(uint32(l.uid))})
 	if err != nil || len(routes) == 0 {
 		return false, false
 	}

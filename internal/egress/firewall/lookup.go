@@ -186,6 +186,19 @@ func (l *lookup) renewLeases(proxied bool) (granted []netip.Addr) {
 	return granted
 }
 
+// meansHost reports whether the name is another tool's for the host, and has no address of its own here.
+func (l *lookup) meansHost() bool {
+	if !policy.IsHostAlias(l.name) || l.Type != dnsguard.A && l.Type != dnsguard.AAAA {
+		return false
+	}
+	if l.unresolved { // the proxy would look for it on its own machine
+		_, verdict := l.f.Policy().Openings(policy.HostService)
+		return verdict.Allow || !l.verdict.Allow
+	}
+	denied := l.verdict.Reason == policy.DeniedByRule || l.verdict.Reason == policy.DeniedByAdmin
+	return l.Missing || l.Failure != "" || !l.verdict.Allow && !denied
+}
+
 // Lookup is a sandbox's DNS question, once it has been resolved.
 type Lookup struct {
 	Resolution
@@ -202,6 +215,10 @@ type Reply struct {
 func (f *Firewall) Answer(question Lookup) Reply {
 	l := f.newLookup(question.Resolution)
 	addrs, err := l.grant()
+	if l.meansHost() {
+		l = f.newLookup(Resolution{Type: l.Type, Names: []string{string(policy.HostService)}})
+		addrs, err = l.grant()
+	}
 	if l.unresolved {
 		l.Stopped, l.Missing, l.Failure = true, false, ""
 	}
@@ -209,8 +226,8 @@ func (f *Firewall) Answer(question Lookup) Reply {
 		err = errors.New(l.Failure)
 	}
 	record := audit.Record{Kind: audit.DNS, Type: l.Type.String(), Addrs: addrs, Process: question.Process}.WithVerdict(l.verdict)
-	if len(l.Names) > 0 {
-		record.Name = l.Names[0]
+	if len(question.Names) > 0 {
+		record.Name = question.Names[0]
 	}
 	decision := dnsguard.Decision{Outcome: dnsguard.Pass, Addrs: addrs}
 	switch {

@@ -37,7 +37,7 @@ func (f *Firewall) installRanges() (err error) {
 		switch {
 		case !r.Open:
 			add(r.Prefix, protocol, r.Port, bpf.Closed)
-		case f.forwards(r.Prefix.Addr()):
+		case f.forwardsAll(r.Prefix):
 			add(r.Prefix, protocol, r.Port, bpf.Any)
 		case !r.UDP:
 			add(r.Prefix, protocol, r.Port, bpf.Relay)

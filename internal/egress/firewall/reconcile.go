@@ -30,11 +30,21 @@ func (f *Firewall) reconcileUntil(ctx context.Context) {
 			host.Close()
 		}
 	}()
+	rulesChanged, stopWatching, err := hostnet.WatchRules()
+	if err != nil {
+		slog.Error("reconcile the firewall", "err", err)
+	}
+	defer stopWatching()
 	for swept := time.Now(); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
+		case <-rulesChanged: // a VPN that comes up must not wait for another firewall
+			if err := f.followRouting(); err != nil {
+				slog.Error("follow the host's routing rules", "err", err)
+			}
+			continue
 		}
 		var err error
 		if host == nil {
@@ -43,6 +53,7 @@ func (f *Firewall) reconcileUntil(ctx context.Context) {
 		if err == nil {
 			err = errors.Join(f.reconcile(host), f.events.reportLost())
 		}
+		err = errors.Join(err, f.followRouting())
 		if time.Since(swept) >= sweepEvery {
 			swept = time.Now()
 			err = errors.Join(err, f.sweep(swept))

@@ -48,7 +48,7 @@ func (g *Guard) Attach(network Network, steps *undo.Stack) error {
 	var worker atomic.Pointer[networkworker.Manager]
 	var err error
 	a.firewall, err = firewall.Start(firewall.Config{
-		ID: c.ID, Network: network.Namespace, Host: hostnet.Host{RunDir: c.Paths.Run(), Admin: c.Admin},
+		ID: c.ID, UID: c.Caller.UID, Network: network.Namespace, Host: hostnet.Host{RunDir: c.Paths.Run(), Admin: c.Admin},
 		PinDir: network.PinDir, Preloaded: network.Preloaded, Policy: network.Access.Policy, Explain: explain, Ask: ask,
 		Record: a.record, Notice: c.Notice,
 		InUse: func() []relay.Use {
@@ -64,7 +64,8 @@ func (g *Guard) Attach(network Network, steps *undo.Stack) error {
 	return steps.Do("listeners", func() error {
 		a.worker, err = networkworker.Listen(networkworker.Config{
 			Sandbox: c.Name, Caller: c.Caller, Cgroup: c.Cgroup, Network: network.Namespace, Admin: c.Admin, Firewall: a.firewall,
-			Explain: explain, Ask: ask, CA: g.ca, Keys: network.Access.keys, Record: a.record, Notice: c.Notice,
+			Explain: explain, Ask: ask, CA: g.ca, Keys: network.Access.keys, Notice: c.Notice,
+			Record: func(r audit.Record) { a.record(a.firewall.NameRefusal(r)) },
 		})
 		if err == nil {
 			worker.Store(a.worker)

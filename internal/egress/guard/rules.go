@@ -83,6 +83,12 @@ func (g *Guard) Change(allow, deny []string) (*policy.Policy, error) {
 	return after, err
 }
 
+// Warnings says which of the allow rules that Change has just added do not do what they seem to under inForce.
+func Warnings(inForce *policy.Policy, allow []string) []string {
+	added, _ := parseRules(allow, nil) // Change has reported any error
+	return append(inForce.DenyWarnings(added.Allow), inForce.HostAliasWarnings(added.Allow)...)
+}
+
 func (a *attachment) setPolicy(p *policy.Policy) error {
 	return a.firewall.SetPolicy(p, a.worker.FollowPolicy)
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"os"
+	"strings"
 	"sync"
 
 	"sbxd/dnsguard"
@@ -73,13 +75,24 @@ type versionedFiles struct {
 	mu      sync.Mutex
 	last    *dnsguard.Files
 	version uint64
+	domain  string
 }
 
 func (v *versionedFiles) current() hostFiles {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if files := v.read(); files != v.last {
-		v.last, v.version = files, v.version+1
+		v.last, v.version, v.domain = files, v.version+1, defaultDomain()
 	}
-	return hostFiles{v.version, *v.last}
+	files := *v.last
+	files.ResolvConf = v.domain + files.ResolvConf
+	return hostFiles{v.version, files}
+}
+
+// defaultDomain returns the line for the search list that the C library uses if resolv.conf has none: the domain of
+// the host's own name.
+func defaultDomain() string {
+	name, _ := os.Hostname() // without one, there is no domain
+	_, domain, _ := strings.Cut(name, ".")
+	return "domain " + domain + "\n"
 }

@@ -4,8 +4,11 @@ import (
 	"context"
 	"net"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/miekg/dns"
 
 	"sbxd/bpf"
 	"sbxd/dnsguard"
@@ -19,6 +22,8 @@ const (
 	proxiedTimeout = time.Second
 	// unresolvedFor is how long the host's resolver is not asked again for a name that was left to the proxy.
 	unresolvedFor = 30 * time.Second
+
+	typeSRV = dnsguard.Type(dns.TypeSRV)
 )
 
 // resolver resolves the names that the policy allows. The supervisor decides what the answers grant.
@@ -80,39 +85,68 @@ type lookup struct {
 	resolver *resolver
 	process  audit.Process
 	found    firewall.Resolution
-	names    []policy.Name // found.Names, parsed
+	names    []policy.Name // the name, and the aliases that are being followed
+	asked    int           // how many of the names come from the question: two for a service and its host
 	proxied  bool          // the upstream proxy may resolve the name if the host cannot
+	optional bool          // it is for an SRV record behind a proxy, which the client must not wait long for
 }
 
 // MayAsk implements dnsguard.Asker. It is what keeps a denied name from the host's resolver.
 func (l *lookup) MayAsk(text string) bool {
-	l.found.Names = append(l.found.Names, text)
+	if l.asked == 0 {
+		return l.mayAskFirst(text)
+	}
 	name, ok := policy.WireName(text)
 	if !ok {
 		return false
 	}
 	l.names = append(l.names, name)
-	if len(l.names) == 1 {
-		l.proxied = firewall.ProxyMayResolve(l.resolver.server.proxy, name, l.found.Type)
-		l.found.FailedLately = l.proxied && l.resolver.failedLately(name)
+	return l.allowed()
+}
+
+func (l *lookup) mayAskFirst(text string) bool {
+	server := l.resolver.server
+	l.found.Names = []string{text}
+	name, ok := policy.WireName(text)
+	if !ok {
+		return false
 	}
+	l.names = []policy.Name{name}
+	l.proxied = firewall.ProxyMayResolve(server.proxy, name, l.found.Type)
+	l.found.FailedLately = l.proxied && l.resolver.failedLately(name)
+	if l.found.Type == typeSRV {
+		if host, ok := server.policy.Load().ServiceHost(name); ok {
+			// The host's rules decide. The whole name counts as its alias, so that a deny rule for it holds.
+			l.names, l.found.Names = []policy.Name{host, name}, []string{string(host), text}
+			l.optional = firewall.ProxyMayResolve(server.proxy, host, dnsguard.A)
+		}
+	}
+	l.asked = len(l.names)
+	return l.allowed()
+}
+
+func (l *lookup) allowed() bool {
 	_, verdict := l.resolver.server.policy.Load().Follow(l.names[0], l.names[1:])
 	return verdict.Allow && l.names[0] != policy.HostService && !l.found.FailedLately
 }
 
+// Backtrack implements dnsguard.Backtracker.
+func (l *lookup) Backtrack() { l.names = l.names[:l.asked] }
+
 // Patience implements dnsguard.Asker.
 func (l *lookup) Patience() time.Duration {
-	if l.proxied {
+	if l.proxied || l.optional {
 		return proxiedTimeout
 	}
 	return 0
 }
 
-// resolution adds the answer to what MayAsk has seen.
+// resolution adds the answer to the question.
 func (l *lookup) resolution(answer dnsguard.Answer) firewall.Resolution {
 	found := l.found
+	found.Names = slices.Concat(found.Names, answer.Aliases)
 	found.Addrs, found.Stopped, found.Missing = answer.Addrs, answer.Stopped, answer.Missing
-	if answer.Err != nil {
+	if answer.Err != nil && !l.optional {
 		found.Failure = answer.Err.Error()
 	}
 	if l.proxied && found.Type == dnsguard.A && found.Empty() {

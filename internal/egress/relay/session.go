@@ -194,6 +194,9 @@ func (s *session) recheck() {
 	}
 }
 
+// NotHTTP is the reason for refusing a connection that was to carry requests, and had none.
+const NotHTTP policy.Reason = "no valid HTTP request"
+
 // MustInspect is the reason for cutting a connection that passed unread when a rule about its requests came.
 const MustInspect policy.Reason = "its requests must now be inspected"
 
@@ -214,7 +217,7 @@ func (s *session) finish() {
 	s.mu.Lock()
 	route := s.route
 	if !route.Allow && route.Reason == "" {
-		route.Reason = "no valid HTTP request"
+		route.Reason = NotHTTP
 	}
 	record := s.record(audit.Connect, route)
 	if s.failure != nil {

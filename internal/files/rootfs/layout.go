@@ -96,7 +96,7 @@ func writeSystemFiles(root runtime.Files, l Layout, shell string) error {
 		"/etc/group":         withEntry(groups, name, gid, ""),
 		"/etc/hostname":      l.Hostname + "\n",
 		"/etc/hosts":         "127.0.0.1\tlocalhost\n::1\tlocalhost\n127.0.1.1\t" + l.Hostname + "\n",
-		"/etc/resolv.conf":   "nameserver " + l.Nameserver + "\nsearch .\noptions edns0\n",
+		"/etc/resolv.conf":   "nameserver " + l.Nameserver + "\n" + resolverOptions,
 		"/etc/nsswitch.conf": nsswitch,
 	} {
 		if l.Resumed && !isLost(root, path) { // it has the users that packages added, and the user's own changes
@@ -169,3 +169,6 @@ func (l Layout) ownerOf(path string) runtime.Owner {
 	}
 	return runtime.Owner{}
 }
+
+// resolverOptions leave the search list to the sandbox's resolver, and give it the time to try the host's next server.
+const resolverOptions = "search .\noptions edns0 timeout:10 attempts:3\n"

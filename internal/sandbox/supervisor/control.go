@@ -5,11 +5,13 @@ import (
 	"errors"
 	"net"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
 	"sbxd/internal/api"
 	"sbxd/internal/backend"
+	"sbxd/internal/egress/guard"
 	"sbxd/internal/egress/sshagent"
 	"sbxd/internal/sandbox/builtin"
 	"sbxd/runtime"
@@ -40,7 +42,7 @@ func (s *sandbox) serveControl(socket *net.UnixConn) {
 	switch {
 	case err != nil:
 	case request.Change != nil:
-		err = s.change(request.Change)
+		err = s.change(conn, request.Change)
 	case request.Watch != nil:
 		err = api.Send(conn, api.Event{Activity: s.guard.Activity(request.Watch.MaxConns)})
 	case request.Exec != nil:
@@ -63,14 +65,21 @@ func (s *sandbox) serveControl(socket *net.UnixConn) {
 }
 
 // change applies `sbxd allow` and `sbxd deny`, during a setup too.
-func (s *sandbox) change(c *api.Change) error {
-	return s.life.with(func(w *workload) error {
+func (s *sandbox) change(service *api.Conn, c *api.Change) error {
+	var warnings []string
+	err := s.life.with(func(w *workload) error {
 		inForce, err := s.guard.Change(c.Allow, c.Deny)
 		if inForce == nil {
 			return err
 		}
+		warnings = guard.Warnings(inForce, c.Allow)
 		return errors.Join(err, w.notes.SetPolicy(inForce), s.rememberChange(w, *c, err == nil))
 	})
+	if err != nil || warnings == nil {
+		return err
+	}
+	const most = 20
+	return api.Send(service, api.Event{Notice: strings.Join(warnings[:min(len(warnings), most)], "\n")})
 }
 
 // sendView gives the service a mount of the sandbox's root, for `sbxd cp`.
