@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"time"
 
@@ -34,6 +35,9 @@ func ask(ctx context.Context, config *config, name string, kind Type) (*dns.Msg,
 		reply, err := x.attempt(ctx, config.useTCP, config.timeoutOf(index))
 		if err == nil {
 			return reply, nil
+		}
+		if failed, ok := errors.AsType[*net.OpError](err); ok {
+			err = failed.Err // without the addresses of the socket
 		}
 		if first == nil {
 			first = fmt.Errorf("the host's resolver %s: %w", x.server.Addr(), err)
@@ -74,7 +78,8 @@ func (x *exchange) attempt(ctx context.Context, useTCP bool, timeout time.Durati
 		return nil, err
 	case reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
 		return nil, rcodeError(reply.Rcode)
-	case len(reply.Question) != 1 || plain(reply.Question[0].Name) != plain(asked.Name) || reply.Question[0].Qtype != asked.Qtype:
+	case len(reply.Question) != 1, plain(reply.Question[0].Name) != plain(asked.Name),
+		reply.Question[0].Qtype != asked.Qtype:
 		return nil, errors.New("answered another question")
 	}
 	return reply, nil

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -74,4 +75,17 @@ func TestSize(t *testing.T) {
 	for bytes, want := range map[uint64]string{0: "0 B", 999: "999 B", 1000: "1 kB", 999_499: "999 kB", 999_500: "1 MB", 3_141_592: "3.14 MB", 1<<64 - 1: "18.4 EB"} {
 		require.Equal(t, want, Size(bytes))
 	}
+}
+
+func TestAFailedLookupShowsUntilOneSucceeds(t *testing.T) {
+	var s Summary
+	after := func(kind, failure string, addrs ...netip.Addr) string {
+		s.Add(Record{Kind: DNS, Verdict: Allow, Name: "a.test", Type: kind, Error: failure, Addrs: addrs})
+		return s.Hosts()[0].LookupError
+	}
+	require.Equal(t, "no such name", after("A", "no such name"))
+	require.Empty(t, after("A", "", netip.MustParseAddr("192.0.2.7")))
+	require.Empty(t, after("AAAA", "timeout"))
+	require.Empty(t, after("SRV", "no such name"))
+	require.Equal(t, "timeout", after("A", "timeout"))
 }

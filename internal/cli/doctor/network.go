@@ -22,7 +22,8 @@ func (e *exam) resolvers() (servers []string, source string) {
 		return servers, "the settings"
 	}
 	if system, err := dns.ClientConfigFromReader(strings.NewReader(e.read("/etc/resolv.conf"))); err == nil {
-		for _, server := range system.Servers {
+		const most = 3 // the C library and sandboxes ask no more
+		for _, server := range system.Servers[:min(len(system.Servers), most)] {
 			servers = append(servers, net.JoinHostPort(server, "53"))
 		}
 	}

@@ -17,10 +17,10 @@ func (e *exam) routing(f hostnet.Preflight) {
 			*family.lane = Lane{"none", "a blackhole or prohibit route or rule refuses it"}
 		case !family.Routed:
 			*family.lane = Lane{"none", "the host has no default route for it"}
-		case family.Detour != "" && family.lane.Lane != "relay" && e.admin.UpstreamProxy == nil:
-			*family.lane = Lane{"relay", family.Detour}
+		case family.Detour.Cause != "" && family.lane.Lane != "relay" && e.admin.UpstreamProxy == nil:
+			*family.lane = Lane{"relay", family.Detour.String()}
 			if !warned {
-				e.note(check, Warn, family.Detour+", so those connections take the relay",
+				e.note(check, Warn, family.Detour.String(),
 					"for the faster kernel lane, have `ip rule` route packets from the links \"sbxd*\" like yours")
 			}
 			warned = true

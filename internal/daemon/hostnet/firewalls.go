@@ -111,17 +111,17 @@ type Preflight struct {
 
 // Routing says how the host routes one address family for a user.
 type Routing struct {
-	Routed  bool   // there is a route to the internet
-	Refused bool   // there is none because of a kill switch
-	Rules   bool   // the host has routing rules
-	Detour  string // why some destinations would take the relay
+	Routed  bool // there is a route to the internet
+	Refused bool // there is none because of a kill switch
+	Rules   bool // the host has routing rules
+	Detour  Detour
 }
 
 func routingOf(sandbox netip.Addr, uid int) Routing {
 	imagined := Sandbox{Netlink: new(netlink.Handle), Addrs: []netip.Addr{sandbox}, UID: uid}
-	_, err := OwnRoute(imagined.Netlink, uid, farAway(sandbox))
+	_, err := ownRoute(imagined.Netlink, uid, farAway(sandbox))
 	found, _ := listRules(imagined.Netlink, familyOf(sandbox)) // the detour has the error
-	return Routing{Routed: err == nil, Refused: refuses(err), Rules: len(found.others) > 0, Detour: imagined.Route().Cause}
+	return Routing{Routed: err == nil, Refused: refuses(err), Rules: len(found.others) > 0, Detour: imagined.Route()}
 }
 
 // Preflight is for a sandbox of the user uid, and changes nothing. Only root can read the other firewalls.

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
@@ -25,6 +26,24 @@ type Detour struct {
 // Overlaps reports whether some address of the prefix is among the destinations.
 func (d Detour) Overlaps(prefix netip.Prefix) bool {
 	return slices.ContainsFunc(d.To, netipx.RangeOfPrefix(prefix).Overlaps)
+}
+
+// String gives the cause and the effect, with the destinations if they are few. It is empty for the zero Detour.
+func (d Detour) String() string {
+	if d.Cause == "" {
+		return ""
+	}
+	var prefixes []string
+	for _, to := range d.To {
+		for _, prefix := range to.Prefixes() {
+			prefixes = append(prefixes, prefix.String())
+		}
+	}
+	const most = 4
+	if len(prefixes) > most {
+		return d.Cause + ", so those connections take the relay"
+	}
+	return d.Cause + ", so connections to " + strings.Join(prefixes, " and ") + " take the relay"
 }
 
 func (d *Detour) add(to netipx.IPRange, cause string) {
@@ -95,10 +114,10 @@ func (s Sandbox) addReplyRoute(addr netip.Addr, found rules) error {
 	}
 	err := s.Netlink.RouteAdd(&netlink.Route{
 		LinkIndex: s.Link, Dst: netipx.PrefixIPNet(netip.PrefixFrom(addr, addr.BitLen())),
-		Scope: netlink.SCOPE_LINK, Protocol: RouteProtocol, Table: ReplyTable,
+		Scope: netlink.SCOPE_LINK, Protocol: RouteProtocol, Table: replyTable,
 	})
 	if err != nil && !errors.Is(err, unix.EEXIST) {
-		return fmt.Errorf("add a route to the table %d: %w", ReplyTable, err)
+		return fmt.Errorf("add a route to the table %d: %w", replyTable, err)
 	}
 	return nil
 }
@@ -154,7 +173,8 @@ func (s Sandbox) ranges(addr netip.Addr, others []netlink.Rule) ([]netipx.IPRang
 		}
 	}
 	ranges := split(everywhere(addr), prefixes)
-	if most := 2048; len(ranges) > most {
+	const most = 2048
+	if len(ranges) > most {
 		return nil, errors.New("there are too many routes")
 	}
 	return ranges, nil
@@ -197,7 +217,7 @@ func example(r netipx.IPRange) netip.Addr {
 
 // compare says why the sandbox's packets from addr must not be forwarded to a destination, if that is so.
 func (s Sandbox) compare(addr, to netip.Addr) (cause string) {
-	own, ownErr := OwnRoute(s.Netlink, s.UID, to)
+	own, ownErr := ownRoute(s.Netlink, s.UID, to)
 	forwarded, err := s.forwardedRoute(addr, to)
 	switch {
 	case ownErr == nil && own.Type != unix.RTN_UNICAST, ownErr == nil && own.LinkIndex == s.Link:
@@ -219,7 +239,10 @@ func (s Sandbox) compare(addr, to netip.Addr) (cause string) {
 // refuses reports whether a lookup has met a blackhole or prohibit route or rule, as a VPN's kill switch has.
 func refuses(err error) bool { return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.EACCES) }
 
-func sameWay(a, b netlink.Route) bool { return a.LinkIndex == b.LinkIndex && a.Gw.Equal(b.Gw) }
+// sameWay also accepts that a forwarded packet goes straight to a neighbour whom the user's reaches through a gateway.
+func sameWay(own, forwarded netlink.Route) bool {
+	return own.LinkIndex == forwarded.LinkIndex && (forwarded.Gw == nil || own.Gw.Equal(forwarded.Gw))
+}
 
 func lookUp(h *netlink.Handle, to netip.Addr, options netlink.RouteGetOptions) (netlink.Route, error) {
 	routes, err := h.RouteGetWithOptions(to.AsSlice(), &options)
@@ -229,8 +252,8 @@ func lookUp(h *netlink.Handle, to netip.Addr, options netlink.RouteGetOptions) (
 	return routes[0], nil
 }
 
-// OwnRoute returns the route of a user's own connection. The kernel looks once for a source address, and again with it.
-func OwnRoute(h *netlink.Handle, uid int, to netip.Addr) (netlink.Route, error) {
+// ownRoute returns the route of a user's own connection. The kernel looks once for a source address, and again with it.
+func ownRoute(h *netlink.Handle, uid int, to netip.Addr) (netlink.Route, error) {
 	options := netlink.RouteGetOptions{UID: new(uint32(uid))}
 	first, err := lookUp(h, to, options)
 	if err != nil || first.Src == nil || first.Type != unix.RTN_UNICAST {
@@ -256,7 +279,8 @@ func (s Sandbox) forwardedRoute(addr, to netip.Addr) (netlink.Route, error) {
 
 // getsReplies also meets the reverse path filter.
 func (s Sandbox) getsReplies(addr, from netip.Addr, link int) bool {
-	back, err := lookUp(s.Netlink, addr, netlink.RouteGetOptions{UID: new(uint32(0)), IifIndex: link, SrcAddr: from.AsSlice()})
+	reply := netlink.RouteGetOptions{UID: new(uint32(0)), IifIndex: link, SrcAddr: from.AsSlice()}
+	back, err := lookUp(s.Netlink, addr, reply)
 	return err == nil && back.LinkIndex == s.Link
 }
 

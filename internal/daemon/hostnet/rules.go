@@ -18,8 +18,8 @@ import (
 // Ours is only just first, and only while there are others. A rule that is added without a priority goes before the
 // first one, so with ours at the very start, wg-quick's two would both get priority 0, and the wrong order.
 
-// ReplyTable is the routing table with the routes to sandboxes.
-const ReplyTable = 0x5b78
+// replyTable is the routing table with the routes to sandboxes.
+const replyTable = 0x5b78
 
 // standardRules has the tables of the rules that every host has, by their priority.
 var standardRules = map[int]int{0: unix.RT_TABLE_LOCAL, mainPriority: unix.RT_TABLE_MAIN, 32767: unix.RT_TABLE_DEFAULT}
@@ -53,7 +53,7 @@ func listRules(h *netlink.Handle, family int) (rules, error) {
 	for _, r := range all {
 		table, standard := standardRules[r.Priority]
 		switch {
-		case r.Table == ReplyTable && r.Protocol == RouteProtocol:
+		case r.Table == replyTable && r.Protocol == RouteProtocol:
 			found.ours = append(found.ours, r)
 		case !standard || r.Table != table:
 			found.others = append(found.others, r)
@@ -92,7 +92,7 @@ func (r rules) reconcile(h *netlink.Handle) error {
 
 func (r rules) ourRule(priority int) *netlink.Rule {
 	rule := netlink.NewRule()
-	rule.Family, rule.Priority, rule.Table, rule.Protocol = r.family, priority, ReplyTable, RouteProtocol
+	rule.Family, rule.Priority, rule.Table, rule.Protocol = r.family, priority, replyTable, RouteProtocol
 	return rule
 }
 

@@ -49,8 +49,7 @@ func (f *Firewall) followRouting() error {
 
 func (f *Firewall) noticeDetour() {
 	if f.detour.Cause != "" {
-		f.config.Notice(f.detour.Cause + ", so those connections take the relay, which is slower and carries no UDP; " +
-			"`sbxd doctor` says more")
+		f.config.Notice(f.detour.String() + ", which is slower and carries no UDP; `sbxd doctor` says more")
 	}
 }
 
