@@ -49,7 +49,7 @@ type Origin struct {
 func ParseFile(origin Origin, text []byte) (*File, error) {
 	root, err := jsonc.Parse(origin.Name, text)
 	if err != nil {
-		return nil, err
+		return nil, pointToImport(origin.Name, text, err)
 	}
 	f := &File{}
 	err = root.Object(jsonc.Fields{
@@ -74,7 +74,7 @@ func ParseFile(origin Origin, text []byte) (*File, error) {
 		"agentSettings":   f.decodeAgentSettings(origin),
 		"run":             f.decodeRun(origin),
 	})
-	return f, err
+	return f, pointToImport(origin.Name, text, err)
 }
 
 func (f *File) rules(effect Effect) jsonc.Decoder {
@@ -114,7 +114,7 @@ func ParseList(name string, text []byte) (*File, error) {
 			continue
 		}
 		if err := f.Add(Allow, rule); err != nil {
-			return nil, fmt.Errorf("%s:%d: %w", name, number, err)
+			return nil, pointToImport(name, text, fmt.Errorf("%s:%d: %w", name, number, err))
 		}
 	}
 	return f, nil

@@ -80,7 +80,10 @@ func (l *Loader) readKit(name string, by Origin) (text []byte, origin Origin, id
 		return text, origin, name, err
 	}
 	if !strings.ContainsAny(name, "/.") {
-		hint := fmt.Sprintf("did you mean %s? `sbxd kit ls` lists them", jsonc.Nearest(name, BuiltInKits()))
+		hint := "`sbxd kit ls` lists them"
+		if guess, ok := jsonc.Guess(name, BuiltInKits()); ok {
+			hint = "did you mean " + guess + "? " + hint
+		}
 		if _, err := os.Stat(filepath.Join(by.Dir, name)); err == nil {
 			hint = "for the one on disk, write ./" + name
 		}
@@ -99,6 +102,9 @@ func (l *Loader) readKit(name string, by Origin) (text []byte, origin Origin, id
 		id, err = filepath.EvalSymlinks(id)
 	}
 	if err != nil {
+		if _, err := os.Stat(filepath.Join(filepath.Dir(path), "spec.yaml")); err == nil && filepath.Base(path) == kitFile {
+			return nil, origin, "", fmt.Errorf("%s has a Docker kit's spec.yaml and no %s; `sbxd policy import` converts its rules", name, kitFile)
+		}
 		return nil, origin, "", fmt.Errorf("cannot read the kit %s, which is a file or a folder with %s: %w", name, kitFile, err)
 	}
 	if dir, _ := filepath.EvalSymlinks(by.Dir); by.Foreign && !strings.HasPrefix(id, strings.TrimSuffix(dir, "/")+"/") {

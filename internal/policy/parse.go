@@ -70,18 +70,19 @@ func cutMethods(text string) (methods []string, rest string, err error) {
 	if !strings.ContainsFunc(text, unicode.IsSpace) { // as with nearly every rule of a long list
 		return nil, text, nil
 	}
-	var m []string
-	if strings.ContainsFunc(text, unicode.IsSpace) {
-		m = methodList.FindStringSubmatch(text)
-	}
+	m := methodList.FindStringSubmatch(text)
 	if m == nil {
 		return nil, text, nil
 	}
 	methods = strings.FieldsFunc(strings.ToUpper(m[1]), isSeparator)
 	for _, method := range methods {
-		if !slices.Contains(knownMethods, method) {
-			return nil, "", fmt.Errorf("%s is not an HTTP method; separate hosts with commas", shorten(method))
+		if slices.Contains(knownMethods, method) {
+			continue
 		}
+		if DetectFormat([]byte(text)) == SquidConfig {
+			return nil, "", errors.New("it looks like a line of a Squid configuration, which `sbxd policy import` converts")
+		}
+		return nil, "", fmt.Errorf("%s is not an HTTP method; separate hosts with commas", shorten(method))
 	}
 	slices.Sort(methods)
 	return slices.Compact(methods), m[2], nil

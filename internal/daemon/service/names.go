@@ -125,7 +125,11 @@ func (s *service) find(uid int, name string) (entry, error) {
 	case len(matches) > 1:
 		return entry{}, fmt.Errorf("several users have a sandbox called %s; say whose, as in %d/%[1]s", name, matches[0].uid)
 	case len(visible) > 0:
-		return entry{}, api.Errorf(api.NoSandbox, "there is no sandbox called %.70s; did you mean %s? `sbxd ls` lists them", audit.Printable(name), jsonc.Nearest(name, visible))
+		hint := "`sbxd ls` lists them"
+		if guess, ok := jsonc.Guess(name, visible); ok {
+			hint = "did you mean " + guess + "? " + hint
+		}
+		return entry{}, api.Errorf(api.NoSandbox, "there is no sandbox called %.70s; %s", audit.Printable(name), hint)
 	}
 	return entry{}, api.Errorf(api.NoSandbox, "there is no sandbox called %.70s, nor any other", audit.Printable(name))
 }

@@ -94,7 +94,8 @@ func TestAUserFindsOnlyTheirOwnAndRootMustSayWhose(t *testing.T) {
 		problem string
 	}{
 		{7, "box", entry{7, "box"}, ""}, {0, "8/box", entry{8, "box"}, ""}, {0, "secret-plan", entry{8, "secret-plan"}, ""},
-		{7, "8/box", entry{}, "there is no sandbox called 8/box"}, {7, "secret-pla", entry{}, "did you mean box?"},
+		{7, "8/box", entry{}, "there is no sandbox called 8/box"}, {7, "bix", entry{}, "did you mean box?"},
+		{7, "secret-pla", entry{}, "called secret-pla; `sbxd ls` lists them"},
 		{0, "box", entry{}, "several users"}, {9, "box", entry{}, "nor any other"},
 	} {
 		found, err := s.find(c.uid, c.name)

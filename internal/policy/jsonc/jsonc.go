@@ -12,7 +12,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/agnivade/levenshtein"
 	"github.com/tailscale/hujson"
 )
 
@@ -86,7 +85,14 @@ func (v Value) Object(fields Fields) error {
 		if d, ok := fields[name]; ok {
 			return value.Wrap(d(value))
 		}
-		return key.Wrap(fmt.Errorf("unknown key %.60q; did you mean %q?", name, Nearest(name, slices.Sorted(maps.Keys(fields)))))
+		known := slices.Sorted(maps.Keys(fields))
+		if guess, ok := Guess(name, known); ok {
+			return key.Wrap(fmt.Errorf("unknown key %.60q; did you mean %q?", name, guess))
+		}
+		if len(known) == 0 {
+			return key.Wrap(fmt.Errorf("unknown key %.60q; this object takes none", name))
+		}
+		return key.Wrap(fmt.Errorf("unknown key %.60q; the keys here are %s", name, strings.Join(known, ", ")))
 	})
 }
 
@@ -117,14 +123,6 @@ func (v Value) members(visit func(key Value, name string, value Value) error) er
 		}
 	}
 	return nil
-}
-
-// Nearest returns the known word that is most like word.
-func Nearest(word string, known []string) string {
-	word = strings.ToLower(word[:min(len(word), 60)])
-	return slices.MinFunc(known, func(a, b string) int {
-		return levenshtein.ComputeDistance(word, strings.ToLower(a)) - levenshtein.ComputeDistance(word, strings.ToLower(b))
-	})
 }
 
 // Text returns a string's value.
