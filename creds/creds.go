@@ -30,6 +30,7 @@ type Injection struct {
 	BasicUser       *string
 	Query           string
 	Path            string // the start of the path, with SecretMark in it
+	SigV4           *SigV4 // in place of the above
 	OnlyPlaceholder bool   // leave a request without the placeholder as it is
 }
 
@@ -86,6 +87,11 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 	}
+	signing, err := x.prepareSigning(request)
+	defer signing.close()
+	if err != nil {
+		return nil, err
+	}
 	secrets := slices.Clone(x.secrets)
 	for _, key := range x.Masked {
 		secrets = append(secrets, key.known()...)
@@ -99,6 +105,9 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 	m.cut = x.Cut
 	asked := widenRange(request, m.margin())
 	askForReadable(request.Header)
+	if signature := signing.sign(request); signature != "" { // with it, the workload could repeat the request elsewhere
+		m.add(signature)
+	}
 	response, err := x.Next.RoundTrip(request)
 	if err != nil {
 		if text := m.text(err.Error()); text != err.Error() { // it can quote the server
@@ -107,6 +116,7 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	response.Request = original
+	dropAWSChecksums(response)
 	x.restoreInRedirect(response.Header)
 	if err := m.response(response, asked); err != nil {
 		response.Body.Close()
@@ -116,7 +126,7 @@ func (x *Exchange) send(original *http.Request) (*http.Response, error) {
 }
 
 func (x *Exchange) inject(i Injection, original, request *http.Request) error {
-	if !x.applies(i, original) {
+	if i.SigV4 != nil || !x.applies(i, original) {
 		return nil
 	}
 	token, err := i.Key.Get(request.Context())

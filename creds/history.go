@@ -46,6 +46,6 @@ func (h *history) add(now time.Time, tokens ...Issued) {
 	}
 	h.forms = nil
 	for _, token := range h.tokens {
-		h.forms = append(h.forms, forms(token.Value)...)
+		h.forms = append(h.forms, tokenForms(token.Value)...)
 	}
 }

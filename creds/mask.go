@@ -31,6 +31,12 @@ func newMasks(secrets []string) *masks {
 	return m
 }
 
+// add masks one more secret.
+func (m *masks) add(secret string) {
+	m.secrets = append(m.secrets, []byte(secret))
+	slices.SortStableFunc(m.secrets, func(a, b []byte) int { return len(b) - len(a) })
+}
+
 // span is a part of a stream.
 type span struct{ from, to int }
 
