@@ -294,6 +294,9 @@ func (p Port) wire() api.Port { return api.Port{Host: p.Host, Port: p.Port} }
 func hostEnv(file *policy.File) []api.Bytes {
 	var names []string
 	for _, c := range file.Credentials {
+		if c.Signs() { // an AWS profile can name a command to run
+			return api.Convert[api.Bytes](os.Environ())
+		}
 		names = append(names, c.Env...)
 	}
 	for _, secret := range file.Secrets {

@@ -16,6 +16,7 @@ import (
 	"sbxd/client"
 	"sbxd/internal/api"
 	"sbxd/internal/cli/ondemand"
+	"sbxd/internal/egress/awskeys"
 	"sbxd/internal/sandbox/builtin"
 	"sbxd/internal/sys/worker"
 )
@@ -32,6 +33,7 @@ func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)
 func main() {
 	worker.Main(workers...)
 	builtin.Main()
+	awskeys.Main()
 	err := rootCommand().Execute()
 	if status, ok := errors.AsType[exitStatus](err); ok {
 		os.Exit(int(status))

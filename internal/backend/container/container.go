@@ -234,7 +234,8 @@ func (in *instance) command(c backend.Command) runtime.Command {
 		"SBXD_SANDBOX=" + plan.Spec.Name,
 	}
 	own = append(own, in.git.Env()...)
-	described.Env = slices.Concat(in.withTools([]string{"PATH=" + in.survey.Path}, plan.System.Env), own, trust.Env(), plan.Env, c.Env, plan.Access.Env())
+	described.Env = slices.Concat(in.withTools([]string{"PATH=" + in.survey.Path}, plan.System.Env), own, trust.Env(),
+		plan.Access.DefaultEnv(), plan.Env, c.Env, plan.Access.Env())
 	return described
 }
 

@@ -45,7 +45,7 @@ func (r asRoot) Exec(c backend.Command, streams *runtime.Streams) (backend.Proce
 		"HOME=" + spec.Root.Home, "USER=root", "LOGNAME=root", "SHELL=" + cmp.Or(r.survey.Shell, "/bin/sh"),
 		"PWD=" + command.Dir, "SBXD_SANDBOX=" + r.plan.Spec.Name,
 	}
-	command.Env = slices.Concat(
-		[]string{systemPath, systemNpmPrefix}, r.plan.System.Env, trust.Env(), fromPolicy, own, c.Env, r.plan.Access.Env())
+	command.Env = slices.Concat([]string{systemPath, systemNpmPrefix}, r.plan.System.Env, trust.Env(),
+		r.plan.Access.DefaultEnv(), fromPolicy, own, c.Env, r.plan.Access.Env())
 	return started(r.container.ExecAsRoot(command, streams))
 }

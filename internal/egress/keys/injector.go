@@ -68,6 +68,9 @@ func (in *Injector) add(c Credential, remote Remote) error {
 		injection := creds.Injection{
 			Key: key, Header: i.Header, Value: i.Value, Query: i.Query, Path: i.Path, OnlyPlaceholder: i.OnlyPlaceholder,
 		}
+		if i.Signs {
+			injection.SigV4 = &i.SigV4
+		}
 		if i.Basic {
 			injection.BasicUser = &i.BasicUser
 		}

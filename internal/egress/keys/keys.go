@@ -21,19 +21,22 @@ import (
 type Ring struct {
 	Credentials map[string]policy.Credential // those that have a key
 	Env         []string                     // the variables that hold their placeholders
+	Defaults    []string                     // other variables that their clients need, unless a policy sets them
 	Files       []string                     // the host's files that hold keys, which the sandbox must not see
 	Trusted     []string                     // real paths on the way to those files and to key commands, which it must not change
 	Missing     []string                     // optional credentials without a key
 	Notices     []string
 
-	keys    map[string]heldKey // not changed after Open
-	leftOut []leftOutKey
+	keys     map[string]heldKey // not changed after Open
+	leftOut  []leftOutKey
+	withheld []string // the names of variables that are not passed to the sandbox
 }
 
 type heldKey struct {
 	key    *creds.Key
 	source creds.Source
 	first  string // its value at the start
+	region string // of the AWS profile that it came from, if any
 }
 
 // Open fetches every key, so that one that is missing stops the run before it starts.
@@ -42,13 +45,14 @@ func Open(ctx context.Context, host Host, credentials map[string]policy.Credenti
 	for _, name := range slices.Sorted(maps.Keys(credentials)) {
 		if err := r.add(ctx, host, name, credentials[name], secrets[name]); err != nil {
 			var code api.Code
-			if _, missing := errors.AsType[missingError](err); missing {
+			if isMissing(err) {
 				code = api.NotFound
 			}
 			return nil, api.Errorf(code, "no key for the credential %s: %w", name, err)
 		}
 	}
 	r.applyUnless()
+	r.setAWSVariables(host)
 	for _, secret := range secrets {
 		for _, part := range secret.Parts() {
 			r.recordFiles(host, part)
@@ -57,19 +61,17 @@ func Open(ctx context.Context, host Host, credentials map[string]policy.Credenti
 	return r, nil
 }
 
-func (r *Ring) add(ctx context.Context, host Host, name string, c policy.Credential, secret *policy.Secret) (err error) {
+func (r *Ring) add(ctx context.Context, host Host, name string, c policy.Credential, secret *policy.Secret) error {
 	if err := errors.Join(policy.CheckSecretName(name), c.Check()); err != nil {
 		return err
 	}
-	source := host.defaultSource(name, c)
-	if secret != nil {
-		if source, err = host.source(secret); err != nil {
-			return err
-		}
+	source, aws, err := host.sourceFor(name, c, secret)
+	if err != nil {
+		return err
 	}
 	key := creds.NewKey(name, c.Placeholder(name), source)
 	token, err := key.Get(ctx)
-	if _, missing := errors.AsType[missingError](err); missing && c.Optional && secret == nil {
+	if isMissing(err) && c.Optional && secret == nil {
 		r.Missing = append(r.Missing, name)
 		return nil
 	} else if err != nil {
@@ -85,7 +87,13 @@ func (r *Ring) add(ctx context.Context, host Host, name string, c policy.Credent
 		r.Notices = append(r.Notices, fmt.Sprintf("the key %s is not sent everywhere: %s", name, problem))
 	}
 	r.Credentials[name] = c
-	r.keys[name] = heldKey{key: key, source: source, first: token.Value}
+	held := heldKey{key: key, source: source, first: token.Value}
+	if aws != nil {
+		found := aws.lastFound()
+		r.recordAWSFiles(host, found)
+		held.region = found.Region
+	}
+	r.keys[name] = held
 	for _, variable := range c.Env {
 		r.Env = append(r.Env, variable+"="+key.Placeholder)
 	}
@@ -114,12 +122,11 @@ func (r *Ring) Guard(env []string) ([]string, error) {
 	var passed []string
 	for _, variable := range env {
 		variableName, value, _ := strings.Cut(variable, "=")
-		if slices.ContainsFunc(r.Env, func(ours string) bool { return strings.HasPrefix(ours, variableName+"=") }) {
+		if r.controls(variableName) {
 			continue
 		}
 		for name, held := range r.keys {
-			const shortest = 8 // anything shorter could be there by chance
-			if len(held.first) >= shortest && strings.Contains(value, held.first) {
+			if holdsKey(value, held.first) {
 				return nil, fmt.Errorf(`the variable %s would carry the real key of %s into the sandbox; list it in that credential's "env" instead`,
 					variableName, name)
 			}
@@ -127,4 +134,18 @@ func (r *Ring) Guard(env []string) ([]string, error) {
 		passed = append(passed, variable)
 	}
 	return r.withoutLeftOut(passed)
+}
+
+// controls reports whether a variable of that name is the Ring's to set, or to keep out.
+func (r *Ring) controls(name string) bool {
+	return slices.Contains(r.withheld, name) ||
+		slices.ContainsFunc(r.Env, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
+}
+
+// holdsKey reports whether text has the key in it, or any one of a set of AWS keys.
+func holdsKey(text, key string) bool {
+	const shortest = 8 // anything shorter could be there by chance
+	return slices.ContainsFunc(creds.Parts(key), func(part string) bool {
+		return len(part) >= shortest && strings.Contains(text, part)
+	})
 }

@@ -37,6 +37,8 @@ type Injection struct {
 	BasicUser       string
 	Query, Path     string
 	OnlyPlaceholder bool
+	Signs           bool
+	SigV4           creds.SigV4
 }
 
 // Token is a key's value for some time. Print it nowhere.
@@ -71,6 +73,9 @@ func plainInjection(i policy.Injection) Injection {
 	plain := Injection{
 		On: i.On, Header: i.Header, Value: cmp.Or(i.Value, creds.SecretMark), Query: i.Query, Path: i.Path,
 		OnlyPlaceholder: i.When == policy.WithPlaceholder,
+	}
+	if s := i.SigV4; s != nil {
+		plain.Signs, plain.SigV4 = true, creds.SigV4(*s)
 	}
 	if i.Basic != nil {
 		plain.Basic, plain.BasicUser = true, *i.Basic

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/creds"
+	"sbxd/internal/egress/awskeys"
 	"sbxd/internal/policy"
 	"sbxd/internal/sys/caller"
 	"sbxd/internal/sys/textfile"
@@ -61,6 +62,12 @@ func (e missingError) Error() string {
 		"store one with: sbxd secret set %s", e.variable, e.name)
 }
 
+// isMissing reports whether err says that a key has not been provided.
+func isMissing(err error) bool {
+	_, missing := errors.AsType[missingError](err)
+	return missing || errors.Is(err, awskeys.ErrNone)
+}
+
 // defaultSource is for a credential with no entry in "secrets".
 func (h Host) defaultSource(name string, c policy.Credential) creds.Source {
 	if _, err := os.Stat(h.Store.path(name)); err == nil || len(c.Env) == 0 {
@@ -96,15 +103,21 @@ func (h Host) source(s *policy.Secret) (creds.Source, error) {
 			Transport: h.Transport,
 		}.Source(), nil
 	}
-	env := h.Env
-	if who := h.Caller; who.UID != 0 { // sudo has set these to root's
-		env = slices.Concat(env, []string{"HOME=" + who.Home, "USER=" + who.Name, "LOGNAME=" + who.Name})
-	}
 	// It does not run in the project, where a tool might find configuration that the workload wrote.
 	return creds.Command{
-		Args: slices.Concat([]string{h.Caller.Expand(s.Command[0])}, s.Command[1:]), Env: env, Dir: cmp.Or(h.Caller.Home, "/"), As: h.Caller.Credential(),
+		Args: slices.Concat([]string{h.Caller.Expand(s.Command[0])}, s.Command[1:]), Env: h.commandEnv(), Dir: cmp.Or(h.Caller.Home, "/"), As: h.Caller.Credential(),
 		Refresh: cmp.Or(time.Duration(s.Refresh), defaultRefresh), Timeout: cmp.Or(time.Duration(s.Timeout), defaultTimeout),
 	}.Source(), nil
+}
+
+// commandEnv returns the variables for a command that runs as the caller.
+func (h Host) commandEnv() []string {
+	who := h.Caller
+	if who.UID == 0 {
+		return h.Env
+	}
+	// sudo has set these to root's.
+	return slices.Concat(h.Env, []string{"HOME=" + who.Home, "USER=" + who.Name, "LOGNAME=" + who.Name})
 }
 
 func (h Host) envSource(missing missingError) creds.Source {

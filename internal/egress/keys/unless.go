@@ -23,6 +23,9 @@ func (r *Ring) applyUnless() {
 		r.Notices = append(r.Notices, fmt.Sprintf("the key %s is sent, and %s is not; "+
 			"to send that instead, unset the first one's variable, or: sbxd secret rm %[1]s", c.Unless, name))
 		r.leftOut = append(r.leftOut, leftOutKey{name, r.keys[name].first, c.Env})
+		if c.Signs() {
+			r.withheld = awsHostVariables
+		}
 		r.Env = slices.DeleteFunc(r.Env, func(variable string) bool { return strings.HasSuffix(variable, "="+c.Placeholder(name)) })
 		delete(r.Credentials, name)
 		delete(r.keys, name)
@@ -31,7 +34,6 @@ func (r *Ring) applyUnless() {
 
 // withoutLeftOut returns env without the variables of the keys that were left out. It fails if another holds one.
 func (r *Ring) withoutLeftOut(env []string) ([]string, error) {
-	const shortest = 8 // anything shorter could be there by chance
 	for _, key := range r.leftOut {
 		var passed []string
 		for _, variable := range env {
@@ -39,7 +41,7 @@ func (r *Ring) withoutLeftOut(env []string) ([]string, error) {
 			if slices.Contains(key.env, name) {
 				continue
 			}
-			if len(key.value) >= shortest && strings.Contains(value, key.value) {
+			if holdsKey(value, key.value) {
 				return nil, fmt.Errorf("the variable %s would carry the real key of %s into the sandbox; leave it out", name, key.name)
 			}
 			passed = append(passed, variable)

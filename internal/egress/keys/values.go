@@ -1,9 +1,11 @@
 package keys
 
+import "sbxd/creds"
+
 // FirstValues returns each key as it was at the start, for masking text that the caller wrote before then.
 func (r *Ring) FirstValues() (values []string) {
 	for _, held := range r.keys {
-		values = append(values, held.first)
+		values = append(values, creds.Parts(held.first)...)
 	}
 	return values
 }

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strings"
 	"time"
 
+	"sbxd/creds"
 	"sbxd/internal/audit"
 )
 
@@ -58,20 +60,30 @@ func (x *exchange) badGateway(rw http.ResponseWriter, r *http.Request, err error
 	if r.Context().Err() != nil {
 		panic(http.ErrAbortHandler) // or net/http would answer 200
 	}
+	if _, ok := errors.AsType[creds.SigningError](err); ok { // a client would retry a 502
+		text := fmt.Sprintf("sbxd did not send the request to %s: %s", x.record.Target(), audit.Printable(err.Error()))
+		x.respond(rw, r, http.StatusForbidden, text, text)
+		return
+	}
 	x.relay.noticeProxy(r.Context(), err)
 	text := fmt.Sprintf("sbxd could not complete the request to %s: %s", x.record.Target(), audit.Printable(err.Error()))
 	x.respond(rw, r, http.StatusBadGateway, text, text)
 }
 
 // respond answers in the relay's own name. Each line of the body is a comment, since it may be piped to a shell.
+// AWS's clients get an error in the form that they show.
 func (x *exchange) respond(rw http.ResponseWriter, r *http.Request, status int, phrase, text string) {
 	x.record.Status = status
-	body := "# " + strings.ReplaceAll(text, "\n", "\n# ") + "\n"
-	const plainText = "text/plain; charset=utf-8"
+	header, body := creds.AWSError(r, "SbxdError", text)
+	if header == nil {
+		header = http.Header{"Content-Type": {"text/plain; charset=utf-8"}}
+		body = "# " + strings.ReplaceAll(text, "\n", "\n# ") + "\n"
+	}
+	header.Set("Cache-Control", "no-store")
 	// net/http has no way to set the reason phrase, and it is all that some clients show.
 	conn, _, err := http.NewResponseController(rw).Hijack()
 	if err != nil {
-		rw.Header().Set("Content-Type", plainText)
+		maps.Copy(rw.Header(), header)
 		rw.WriteHeader(status)
 		_, _ = io.WriteString(rw, body) // the client may be gone
 		return
@@ -79,8 +91,7 @@ func (x *exchange) respond(rw http.ResponseWriter, r *http.Request, status int, 
 	defer conn.Close()
 	response := http.Response{
 		StatusCode: status, Status: fmt.Sprintf("%d %s", status, clip(phrase)), ProtoMajor: 1, ProtoMinor: 1, Close: true,
-		Header: http.Header{"Content-Type": {plainText}, "Cache-Control": {"no-store"}}, Request: r,
-		ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body)),
+		Header: header, Request: r, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body)),
 	}
 	const linger = 5 * time.Second
 	if conn.SetDeadline(time.Now().Add(linger)) != nil || response.Write(conn) != nil || r.ContentLength == 0 {

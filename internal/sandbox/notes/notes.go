@@ -89,7 +89,10 @@ func (n *Notes) readme(p *policy.Policy) []byte {
 	for _, name := range slices.Sorted(maps.Keys(n.sandbox.Credentials)) {
 		c := n.sandbox.Credentials[name]
 		line := name + ": added to requests to " + strings.Join(c.Hosts(), ", ")
-		if len(c.Env) > 0 {
+		if c.Signs() {
+			line += ". Use AWS's tools as usual, with no profile; the keys in AWS's variables are placeholders. " +
+				"Presigned URLs work only in here"
+		} else if len(c.Env) > 0 {
 			line += ". Use $" + c.Env[0] + " as if it were the key; it holds a placeholder"
 		}
 		credentials = append(credentials, line)
