@@ -31,22 +31,27 @@ const proxyPassword = "made-up-p@ss"
 // serveSquid runs Squid at 192.0.2.1:3128. Like the stock configuration, it gives no tunnel to port 80.
 // It returns what reads its log.
 func (w world) serveSquid(password string) (log func() string) {
-	unpacked, err := filepath.Abs("../build/unpacked")
-	require.NoError(w.t, err)
-	require.FileExists(w.t, unpacked+"/usr/sbin/squid", "run `make deps`")
 	dir := filepath.Dir(w.write("squid/check", fmt.Sprintf(
 		`while read -r user password; do [ "$user $password" = 'me %s' ] && echo OK || echo ERR; done`, password)))
-	require.NoError(w.t, os.Chmod(dir, 0o777))
 	access := ""
 	if password != "" {
 		access = "auth_param basic program /bin/sh " + dir + "/check\nacl known proxy_auth REQUIRED\nhttp_access deny !known\n"
 	}
-	config := w.write("squid/squid.conf", access+fmt.Sprintf(`http_port 192.0.2.1:3128
-		acl web port 80
+	return w.serveSquidRules(access + `acl web port 80
 		acl banned dstdomain banned.test
 		http_access deny CONNECT web
 		http_access deny banned
 		http_access allow all
+		`)
+}
+
+// serveSquidRules runs Squid with the given access rules, in the lab's directory "squid".
+func (w world) serveSquidRules(rules string) (log func() string) {
+	unpacked, err := filepath.Abs("../build/unpacked")
+	require.NoError(w.t, err)
+	require.FileExists(w.t, unpacked+"/usr/sbin/squid", "run `make deps`")
+	dir := filepath.Join(w.Dir, "squid")
+	config := w.write("squid/squid.conf", rules+fmt.Sprintf(`http_port 192.0.2.1:3128
 		dns_nameservers 192.0.2.1
 		visible_hostname proxy
 		cache deny all
@@ -65,8 +70,10 @@ func (w world) serveSquid(password string) (log func() string) {
 		logfile_daemon /bin/true
 		sslcrtd_program /bin/true
 		`, dir))
+	require.NoError(w.t, os.Chmod(dir, 0o777))
 	cmd := exec.Command("unshare", "-m", "sh", "-ec", `mount -t tmpfs tmpfs /dev/shm; mount --bind "$0" /mnt
 		LD_LIBRARY_PATH=$(echo /mnt/usr/lib/*-linux-gnu):/mnt/usr/lib exec /mnt/usr/sbin/squid -N -f "$1" 2>"$1.err"`, unpacked, config)
+	cmd.Dir = dir
 	require.NoError(w.t, w.OnInternet(cmd.Start))
 	w.t.Cleanup(func() { cmd.Process.Kill(); cmd.Wait() })
 	w.eventually(func() error {

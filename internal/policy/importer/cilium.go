@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -43,8 +44,9 @@ type ciliumName struct {
 }
 
 type ciliumRange struct {
-	CIDR   string   `yaml:"cidr"`
-	Except []string `yaml:"except"`
+	CIDR   string    `yaml:"cidr"`
+	Except []string  `yaml:"except"`
+	Others otherKeys `yaml:",inline"`
 }
 
 // ciliumPeers are the keys that select destinations inside a cluster or a cloud account.
@@ -62,7 +64,7 @@ func (b *builder) importCilium(path string, text []byte) error {
 			specs, err = b.appendSpecs(specs, object)
 		}
 		if err != nil {
-			return yamlError(path, err)
+			return yamlError(path, text, err)
 		}
 	}
 	if len(specs) == 0 {
@@ -74,6 +76,9 @@ func (b *builder) importCilium(path string, text []byte) error {
 	lookups := ciliumLookups(specs)
 	for _, spec := range specs {
 		for _, rule := range spec.Egress {
+			if lookups == nil && len(rule.FQDNs) > 0 {
+				b.note(Looser, "toFQDNs opens only what a DNS rule lets a pod look up, and this file has no such rule")
+			}
 			b.allowCilium(rule, lookups)
 		}
 		for _, rule := range spec.EgressDeny {
@@ -153,8 +158,7 @@ func (b *builder) ciliumPatterns(effect policy.Effect, rule ciliumRule) []string
 	for _, set := range rule.CIDRSets {
 		ranges, ok := set.ranges()
 		if !ok {
-			b.note(map[policy.Effect]Difference{policy.Allow: LeftOut, policy.Deny: Looser}[effect],
-				"an entry of toCIDRSet has no cidr, or a range that is not valid")
+			b.noteMissing(effect, "an entry of toCIDRSet that has more than cidr and except, or a range that is not valid")
 		}
 		patterns = append(patterns, ranges...)
 	}
@@ -168,7 +172,7 @@ func (b *builder) ciliumPatterns(effect policy.Effect, rule ciliumRule) []string
 		case entity == "world-ipv6" && effect == policy.Deny:
 			patterns = append(patterns, "::/0")
 		default:
-			b.note(LeftOut, "the entity %.100s", entity)
+			b.noteMissing(effect, fmt.Sprintf("the entity %.100s", entity))
 		}
 	}
 	if world {
@@ -182,7 +186,7 @@ func (b *builder) ciliumPatterns(effect policy.Effect, rule ciliumRule) []string
 
 func (r ciliumRange) ranges() (ranges []string, ok bool) {
 	whole, ok := parsePrefix(r.CIDR)
-	if !ok {
+	if !ok || len(r.Others) > 0 {
 		return nil, false
 	}
 	var builder netipx.IPSetBuilder
@@ -232,7 +236,13 @@ func (b *builder) allowCilium(rule ciliumRule, lookups *nameSet) {
 }
 
 func (b *builder) denyCilium(rule ciliumRule) {
-	noteKeys(b, "egressDeny.", rule.Others)
+	for _, key := range slices.Sorted(maps.Keys(rule.Others)) {
+		if key == "icmps" { // no rule allows ICMP
+			b.note(LeftOut, "egressDeny.icmps")
+		} else {
+			b.noteMissing(policy.Deny, "egressDeny."+key)
+		}
+	}
 	if _, ok := rule.Others["icmps"]; ok && len(rule.Ports) == 0 {
 		return
 	}

@@ -1,6 +1,7 @@
 package importer
 
 import (
+	"maps"
 	"strings"
 
 	"sbxd/internal/policy"
@@ -36,6 +37,14 @@ func (b *builder) importClaude(path string, text []byte) error {
 		"deniedDomains":           each(policy.Deny, b.addClaudeDomain),
 		"deniedResolvedAddresses": each(policy.Deny, b.addClaudeDomain),
 	}
+	for _, key := range []string{"httpProxyPort", "socksProxyPort", "mitmProxy", "parentProxy"} {
+		network[key] = func(jsonc.Value) error {
+			b.note(Looser, "the proxy of %s is not imported, and may refuse what the policy allows", key)
+			return nil
+		}
+	}
+	runtimeNetwork := maps.Clone(network)
+	runtimeNetwork["allowedDomains"] = each(policy.Allow, b.allowRuntimeDomain)
 	permission := func(effect policy.Effect, rule string) {
 		if domain, ok := webFetchDomain(rule); ok {
 			b.addWebFetch(effect, domain)
@@ -54,7 +63,7 @@ func (b *builder) importClaude(path string, text []byte) error {
 		}
 	}
 	err = object("", jsonc.Fields{
-		"network": object("network.", network),
+		"network": object("network.", runtimeNetwork),
 		"sandbox": object("sandbox.", jsonc.Fields{"network": object("sandbox.network.", network)}),
 		"permissions": object("permissions.", jsonc.Fields{
 			"allow": each(policy.Allow, permission),
@@ -77,11 +86,23 @@ func isSandboxPattern(pattern string) bool {
 	return pattern == "*" || !strings.Contains(strings.TrimPrefix(pattern, "*."), "*")
 }
 
+// allowRuntimeDomain leaves out the lone star, which Claude Code takes and sandbox-runtime does not.
+func (b *builder) allowRuntimeDomain(effect policy.Effect, text string) {
+	if pattern, _ := cutPorts(text); pattern == "*" {
+		b.note(LeftOut, "%q, which sandbox-runtime takes only in deniedDomains", text)
+		return
+	}
+	b.addClaudeDomain(effect, text)
+}
+
 func (b *builder) addClaudeDomain(effect policy.Effect, text string) {
 	pattern, ports := cutPorts(text)
 	switch {
 	case !isSandboxPattern(pattern) && effect == policy.Allow:
 		b.note(LeftOut, "%.100q, since a star there matches nothing in the source", text)
+		return
+	case effect == policy.Allow && (strings.Contains(pattern, "/") || pattern != text && ports.first != ports.last):
+		b.note(LeftOut, "%.100q, since the source takes no path, and no range of addresses or ports", text)
 		return
 	case pattern == "*" || strings.HasPrefix(pattern, "*."): // at any depth
 		pattern = "*" + pattern

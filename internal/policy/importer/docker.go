@@ -11,10 +11,12 @@ import (
 )
 
 // dockerKit has the network rules of each version of a kit: Network in 1, Permissions in 2, and Capabilities in 3.
+// Early kits of version 2 have Caps in place of Permissions.
 type dockerKit struct {
 	Version      string             `yaml:"schemaVersion"`
 	Network      dockerNetwork      `yaml:"network"`
 	Permissions  dockerPermissions  `yaml:"permissions"`
+	Caps         dockerPermissions  `yaml:"caps"`
 	Capabilities []dockerCapability `yaml:"capabilities"`
 	Others       otherKeys          `yaml:",inline"`
 }
@@ -39,6 +41,9 @@ type dockerLists struct {
 type dockerCapability struct {
 	Type   string    `yaml:"type"`
 	Config yaml.Node `yaml:"config"`
+	Group  *struct {
+		Capabilities []dockerCapability `yaml:"capabilities"`
+	} `yaml:"group"`
 }
 
 type dockerPhases struct {
@@ -70,30 +75,49 @@ func (e *dockerEntry) UnmarshalYAML(node *yaml.Node) error {
 func (b *builder) importDocker(path string, text []byte) error {
 	var kit dockerKit
 	if err := yaml.Unmarshal(text, &kit); err != nil {
-		return yamlError(path, err)
+		return yamlError(path, text, err)
 	}
 	if kit.Version != "1" && kit.Version != "2" && kit.Version != "3" {
 		return fmt.Errorf("%s: its schemaVersion is %.20q, and only 1, 2 and 3 can be imported", path, kit.Version)
 	}
 	b.addDockerLists("network.", dockerLists(kit.Network))
 	b.addDockerLists("permissions.network.", kit.Permissions.Network)
-	for _, c := range kit.Capabilities {
-		if !strings.HasPrefix(c.Type, "com.docker.sandbox/network-policy@") {
-			b.note(LeftOut, "the capability %.100s", c.Type)
-			continue
-		}
-		var phases dockerPhases
-		if err := c.Config.Decode(&phases); err != nil {
-			return yamlError(path, err)
-		}
-		b.addDockerLists("config.runtime.", phases.Runtime)
-		noteKeys(b, "config.", phases.Others)
+	b.addDockerLists("caps.network.", kit.Caps.Network)
+	if err := b.addDockerCapabilities(kit.Capabilities, false); err != nil {
+		return yamlError(path, text, err)
 	}
+	noteKeys(b, "caps.", kit.Caps.Others)
 	noteKeys(b, "permissions.", kit.Permissions.Others)
 	noteKeys(b, "", kit.Others, "kind", "name", "displayName", "description", "version", "licenses", "sourceURL")
-	for _, key := range []string{"extends", "mixins"} {
+	for _, key := range []string{"extends", "mixins", "kits"} {
 		if _, ok := kit.Others[key]; ok {
 			b.note(Looser, "the kits in %q are not read, and their deny rules are missing; import them too", key)
+		}
+	}
+	return nil
+}
+
+// addDockerCapabilities takes only the deny rules of a group, because Docker decides at each start whether it applies.
+func (b *builder) addDockerCapabilities(capabilities []dockerCapability, inGroup bool) error {
+	for _, c := range capabilities {
+		switch {
+		case c.Group != nil:
+			if err := b.addDockerCapabilities(c.Group.Capabilities, true); err != nil {
+				return err
+			}
+		case strings.HasPrefix(c.Type, "com.docker.sandbox/network-policy@"):
+			var phases dockerPhases
+			if err := c.Config.Decode(&phases); err != nil {
+				return err
+			}
+			if inGroup {
+				b.note(Stricter, "a group of capabilities may not apply, so only its deny rules are kept")
+				phases.Runtime.Allow = nil
+			}
+			b.addDockerLists("config.runtime.", phases.Runtime)
+			noteKeys(b, "config.", phases.Others)
+		default:
+			b.note(LeftOut, "the capability %.100s", c.Type)
 		}
 	}
 	return nil
@@ -140,6 +164,7 @@ func (b *builder) addDockerRequests(effect policy.Effect, text string, e dockerE
 	if paths == nil {
 		paths = []string{"/**"}
 	}
+	ok = len(paths) > 0
 	for _, path := range paths {
 		t := target{methods: methods, host: h, path: path}
 		if ports != allPorts {

@@ -97,6 +97,8 @@ func Import(source Source) (*Result, error) {
 		b.note(Stricter, "the source opens every port of %s; a name has 443 and 80 here, so add others as NAME:PORT",
 			list(b.everyPort))
 	}
+	slices.Sort(b.Allow) // so that the order of keys in the source makes no difference
+	slices.Sort(b.Deny)
 	written, err := b.JSON()
 	if err == nil && (b.full() || len(written) > textfile.MaxSize) {
 		err = fmt.Errorf("%s: a policy holds at most %d rules and 4 MiB, and this needs more", source.Path, policy.MaxRules)
@@ -142,6 +144,15 @@ func (b *builder) note(d Difference, format string, args ...any) {
 	}
 }
 
+// noteMissing notes a part of the source that has no rule. Without a deny rule, the policy may allow more.
+func (b *builder) noteMissing(effect policy.Effect, part string) {
+	if effect == policy.Deny {
+		b.note(Looser, "a deny rule is missing: %s", part)
+	} else {
+		b.note(LeftOut, "%s", part)
+	}
+}
+
 // add adds a rule, or notes why a policy cannot have it.
 func (b *builder) add(effect policy.Effect, t target) bool {
 	if b.full() {
@@ -149,11 +160,8 @@ func (b *builder) add(effect policy.Effect, t target) bool {
 	}
 	rules, err := policy.Parse(t.String(), effect)
 	switch {
-	case err != nil && effect == policy.Deny:
-		b.note(Looser, "a deny rule is missing: %v", err)
-		return false
 	case err != nil:
-		b.note(LeftOut, "%v", err)
+		b.noteMissing(effect, err.Error())
 		return false
 	case effect == policy.Allow && t.host == host(policy.HostService):
 		b.note(LeftOut, "%s, which would open the host's loopback here", t.host)

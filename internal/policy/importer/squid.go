@@ -19,6 +19,10 @@ func (b *builder) importSquid(source Source, text []byte) error {
 	if err := config.setClients(source.Clients); err != nil {
 		return fmt.Errorf("%s: %w", source.Path, err)
 	}
+	if len(config.bump) > 0 && !config.ports { // the ports are in another file
+		b.note(Stricter, "no port is configured here, so the ssl_bump rules are taken to apply")
+		config.bumps = true
+	}
 	if !config.bumps {
 		config.bump = nil
 	}
@@ -59,6 +63,12 @@ func (b *builder) importSquid(source Source, text []byte) error {
 	}
 	b.writeTree(wanted, ports)
 	b.denyRanges(config)
+	for h := range wanted {
+		if h.isAddress() && slices.Max(wanted[h]) != 0 && refusesByName(config) {
+			b.note(Looser, "a rule for an address ignores names, where Squid may refuse the address by its name")
+			break
+		}
+	}
 	if slices.Max(wanted[everyName]) != 0 {
 		b.note(Stricter, "every host is every public name here, and no bare address")
 	}
@@ -68,6 +78,15 @@ func (b *builder) importSquid(source Source, text []byte) error {
 		}
 	}
 	return nil
+}
+
+// refusesByName reports whether a request can be refused for having some name. Squid looks up that of a bare address.
+func refusesByName(c *squidConfig) bool {
+	return slices.ContainsFunc(slices.Concat(c.access, c.bump), func(rule squidRule) bool {
+		return slices.ContainsFunc(rule.terms, func(t term) bool {
+			return t.acl.subject == aboutName && t.negated != rule.refuses() || t.acl.subject == aboutACLs
+		})
+	})
 }
 
 func (c *squidConfig) setClients(names []string) error {
@@ -95,7 +114,7 @@ func (b *builder) usedACLs(c *squidConfig) (used []*acl) {
 		for _, t := range terms {
 			a := t.acl
 			outcome := fmt.Sprintf("%s: this %s rule is taken", rule.place, rule.action)
-			if rule.action == "deny" || rule.action == "terminate" {
+			if rule.refuses() {
 				outcome += " to apply whether or not " + a.name + " matches"
 			} else {
 				outcome += " not to apply where it depends on " + a.name
@@ -103,7 +122,7 @@ func (b *builder) usedACLs(c *squidConfig) (used []*acl) {
 			switch {
 			case a.subject == aboutClient && a.otherwise == unknown:
 				b.note(Stricter, "%s; if a sandbox counts as such a client, pass --client %s", outcome, a.name)
-			case a.name == "localhost" && a.otherwise == no && rule.action == "allow" && !forManager:
+			case a.name == "localhost" && a.otherwise == no && rule.refuses() == t.negated && !forManager:
 				b.note(LeftOut, "%s: what localhost may do; if a sandbox counts as that, pass --client localhost", rule.place)
 			case a.otherwise == unknown:
 				b.note(Stricter, "%s (%.40s)", outcome, a.kind)

@@ -83,10 +83,13 @@ func builtInACLs() map[string]*acl {
 	}
 }
 
+// everyAddress has the values that Squid takes for all addresses, those of IPv6 included.
+var everyAddress = []string{"all", "0/0", "0.0.0.0/0", "0.0.0.0/0.0.0.0", "0.0.0.0-255.255.255.255"}
+
 // add adds a value, or says what is wrong with it.
 func (a *acl) add(value string) (problem string) {
 	switch {
-	case a.kind == "src" && slices.Contains([]string{"all", "0.0.0.0/0", "0.0.0.0/0.0.0.0", "0/0"}, value):
+	case (a.kind == "src" || a.kind == "dst") && slices.Contains(everyAddress, value):
 		a.subject, a.otherwise = aboutOther, yes
 	case slices.Contains([]string{"-i", "+i", "-n"}, value) || strings.HasPrefix(value, "--"): // an option
 	case a.subject == aboutName && strings.HasSuffix(a.kind, "_regex"):
@@ -105,6 +108,9 @@ func (a *acl) add(value string) (problem string) {
 		}
 		if !ok || strings.Contains(name, "/") {
 			return "is not one host, and matches none in Squid"
+		}
+		if !h.isAddress() && string(h) != strings.ToLower(name) {
+			return "matches no host in Squid, where it is written " + string(h)
 		}
 		a.hosts[h] = true
 		if below && !h.isAddress() {

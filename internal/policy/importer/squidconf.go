@@ -14,7 +14,8 @@ type squidConfig struct {
 	acls   map[string]*acl // by name in lower case
 	access []squidRule
 	bump   []squidRule // the ssl_bump rules
-	bumps  bool        // a port has them applied
+	ports  bool        // a port is configured
+	bumps  bool        // a port has the ssl_bump rules applied
 }
 
 // squidRule is an action, which is taken if all the terms match.
@@ -23,6 +24,8 @@ type squidRule struct {
 	action string
 	terms  []term
 }
+
+func (r squidRule) refuses() bool { return r.action == "deny" || r.action == "terminate" }
 
 type term struct {
 	acl     *acl
@@ -102,13 +105,15 @@ func (r *squidReader) directive(place, name string, args []string, depth int) (e
 		r.bump, err = r.appendRule(r.bump, place, args,
 			"splice", "bump", "peek", "stare", "terminate", "none", "client-first", "server-first")
 	case "http_port", "https_port":
+		r.ports = true
 		r.bumps = r.bumps || slices.Contains(args, "ssl-bump")
 	case "include":
 		return r.include(args, depth)
 	case "if":
 		return errors.New("a conditional cannot be imported; keep only the lines that apply")
 	case "adapted_http_access", "http_access2", "http_reply_access", "miss_access", "url_rewrite_program",
-		"redirect_program", "adaptation_access", "cache_peer":
+		"redirect_program", "adaptation_access", "icap_access", "cache_peer", "never_direct",
+		"request_body_max_size", "reply_body_max_size":
 		r.note(Looser, "%s is not imported, and may refuse what the policy allows", name)
 	default:
 		if strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789_-.") != "" {
@@ -173,19 +178,23 @@ func (r *squidReader) define(place string, args []string) error {
 	return nil
 }
 
-// values replaces each quoted path by the lines of that file.
+// values replaces each quoted path by the lines of that file, and parameters("PATH") by its words.
 func (r *squidReader) values(words []string) (values []string, err error) {
 	for _, word := range words {
-		if word[0] != '"' && word[0] != '\'' {
+		path, isFunction := strings.CutPrefix(word, "parameters(")
+		if !isFunction && word[0] != '"' && word[0] != '\'' {
 			values = append(values, word)
 			continue
 		}
-		text, err := r.read(strings.Trim(word, `"'`))
+		text, err := r.read(strings.Trim(path, `"')`))
 		if err != nil {
 			return nil, err
 		}
 		for line := range strings.Lines(text) {
-			if words := squidWords(line); len(words) > 0 {
+			words := squidWords(line)
+			if isFunction {
+				values = append(values, words...)
+			} else if len(words) > 0 {
 				values = append(values, strings.Join(words, " ")) // a line is one value, even with spaces
 			}
 		}
