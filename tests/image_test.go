@@ -193,7 +193,7 @@ func TestImagePullIsInterrupted(t *testing.T) {
 		http.NewResponseController(rw).Flush()
 	}
 	halfUnpacked := func() error {
-		_, err := os.Stat(filepath.Join(w.Paths.Cache(0), "layers", "v1-sha256-"+must(slow.DiffID()).Hex+".partial/content/root/big"))
+		_, err := os.Stat(filepath.Join(w.Paths.Cache(0), "layers", "v2-sha256-"+must(slow.DiffID()).Hex+".partial/content/root/big"))
 		return err
 	}
 

@@ -44,7 +44,7 @@ func TestImageWorkerIsConfinedAndCanBeKilled(t *testing.T) {
 		http.NewResponseController(rw).Flush()
 		<-request.Context().Done()
 	})
-	entry := filepath.Join(w.Paths.Cache(int(ann.uid)), "layers", "v1-sha256-"+must(slow.DiffID()).Hex)
+	entry := filepath.Join(w.Paths.Cache(int(ann.uid)), "layers", "v2-sha256-"+must(slow.DiffID()).Hex)
 	big := entry + ".partial/content/root/big"
 
 	var stderr bytes.Buffer
@@ -117,9 +117,9 @@ func TestImageLinksReachNoFileOfTheHost(t *testing.T) {
 	link := func(name, to string) tar.Header { return tar.Header{Typeflag: tar.TypeLink, Name: name, Linkname: to} }
 	climb := strings.Repeat("../", 20) + vault
 
-	ann.cannot(run("absolute", link("l", vault+"/canary"))+" cat /l", "not in the same layer")
+	ann.cannot(run("absolute", link("l", vault+"/canary"))+" cat /l", "not in the image")
 	ann.cannot(run("dots", link("l", climb+"/canary"))+" cat /l", "leads out")
-	ann.cannot(run("through", symlink("s", climb), link("l", "s/canary"))+" cat /l", "not in the same layer")
+	ann.cannot(run("through", symlink("s", climb), link("l", "s/canary"))+" cat /l", "not in the image")
 	require.Equal(t, "0 777 1000 50\nnew\n", ann.does(run("symlinks",
 		symlink("s", vault), symlink("up", climb), symlink("c", vault+"/canary"), link("l", "c"),
 		tar.Header{Name: "up/.wh.canary"}, tar.Header{Name: "s/.wh..wh..opq"},

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/google/go-containerregistry/pkg/name"
 
@@ -82,19 +83,35 @@ func (s Store) open(ctx context.Context, want api.Image) (*Image, error) {
 		return nil, err
 	}
 	key := cache.Key("name", ref.Name())
-	switch image := s.cached(key); {
+	switch image := s.cached(key, record.keys); {
 	case image != nil && want.Pull != api.PullAlways:
 		return image, nil
 	case image != nil:
 		defer image.Close() // until then, its layers cannot be pruned
 	case want.Pull == api.PullNever:
-		return nil, errors.New("it is not in the cache, and --pull never forbids getting it")
+		return s.outdated(key, errors.New("it is not in the cache, and --pull never forbids getting it"))
 	}
 	var pinned string
 	if digest, ok := ref.(name.Digest); ok {
 		pinned = digest.DigestStr()
 	}
-	return s.fetch(ctx, want, key, pinned)
+	image, err := s.fetch(ctx, want, key, pinned)
+	if err != nil && ctx.Err() == nil && want.Pull != api.PullAlways {
+		return s.outdated(key, err)
+	}
+	return image, err
+}
+
+// outdated returns the image as an earlier release unpacked it, so that an upgrade stops nobody who is offline.
+// If there is none, it returns the reason for which the image could not be had.
+func (s Store) outdated(key string, reason error) (*Image, error) {
+	image := s.cached(key, func(r record, n int) []string { return []string{r.Layers[n].bottomKey()} })
+	if image == nil {
+		return nil, reason
+	}
+	s.Notice("the image could not be pulled, so it is used as an earlier sbxd unpacked it, which may have hidden " +
+		"a link such as /lib; run once with --pull always")
+	return image, nil
 }
 
 // fetch gets the image and caches it under key. With no key, the image is cached under the identity that the fetcher
@@ -119,7 +136,7 @@ func (s Store) fetch(ctx context.Context, want api.Image, key, pinned string) (*
 	}
 	if key == "" {
 		key = cache.Key("identity", identity)
-		if image := s.cached(key); image != nil {
+		if image := s.cached(key, record.keys); image != nil {
 			return image, nil
 		}
 	}
@@ -144,25 +161,38 @@ func (s Store) fetch(ctx context.Context, want api.Image, key, pinned string) (*
 	if err != nil {
 		return nil, errors.Join(err, image.Close())
 	}
-	image.stack(d.Record)
+	image.arrange(d.Record)
 	return image, nil
 }
 
-// cached returns nil unless all of the image is there.
-func (s Store) cached(key string) *Image {
+// keys returns those under which the cache may have layer n.
+func (r record) keys(n int) []string {
+	if n == 0 {
+		return []string{r.Layers[n].bottomKey()}
+	}
+	return []string{r.Layers[n].aloneKey(), r.chainKey(n)}
+}
+
+// cached returns nil unless each layer of the image is there, under one of its keys.
+func (s Store) cached(key string, keys func(r record, n int) []string) *Image {
 	r, entry, err := s.loadRecord(key)
 	if err != nil {
 		return nil
 	}
 	image := r.image()
 	image.held = append(image.held, entry)
-	for _, n := range r.visible() {
-		if image.held[n], err = s.layers().Find(r.Layers[n].key()); err != nil {
+	for n := range r.Layers {
+		for _, key := range keys(r, n) {
+			if image.held[n], err = s.layers().Find(key); err == nil {
+				break
+			}
+		}
+		if err != nil {
 			image.Close()
 			return nil
 		}
 	}
-	image.stack(r)
+	image.arrange(r)
 	return image
 }
 
@@ -171,22 +201,28 @@ func (r record) image() *Image {
 	return &Image{ID: r.ID, Env: r.Env, Command: r.Command, Dir: r.Dir, held: make([]*cache.Entry, len(r.Layers))}
 }
 
-// visible lists the layers, top first. Overlayfs refuses a layer twice, and the higher one hides all of the lower.
-func (r record) visible() (numbers []int) {
-	seen := map[layerID]bool{}
-	for n, id := range slices.Backward(r.Layers) {
-		if !seen[id] {
-			seen[id], numbers = true, append(numbers, n)
+// arrange fills in what follows from the layers that are held.
+func (i *Image) arrange(r record) {
+	i.Layers = stack(i.held[:len(r.Layers)])
+	for _, entry := range i.held[:len(r.Layers)] {
+		if strings.HasPrefix(filepath.Base(entry.Path), chainPrefix) {
+			// Earlier releases gave this image other files, so what their setups built on it must not be used.
+			i.ID = r.ID + "/v2"
 		}
 	}
-	return numbers
 }
 
-func (i *Image) stack(r record) {
-	for _, n := range r.visible() {
-		dir := filepath.Join(i.held[n].Path, layerRoot)
-		if i.Layers = append(i.Layers, dir); layer.Opaque(dir) {
-			return
+// stack returns the directories of the layers that can be seen, top first.
+func stack(layers []*cache.Entry) (dirs []string) {
+	for _, entry := range slices.Backward(layers) {
+		dir := filepath.Join(entry.Path, layerRoot)
+		if slices.Contains(dirs, dir) { // overlayfs refuses a layer twice, and the higher one hides all of the lower
+			continue
+		}
+		dirs = append(dirs, dir)
+		if layer.Opaque(dir) {
+			break
 		}
 	}
+	return dirs
 }

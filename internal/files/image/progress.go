@@ -69,16 +69,11 @@ func (p *progress) count(layer int, read int64) {
 	}
 }
 
-// done counts the layer wherever the image has it.
-func (p *progress) done(r record, layer int) {
+func (p *progress) done(layer int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for n, id := range r.Layers {
-		if id == r.Layers[layer] {
-			p.reads[n] = max(p.reads[n], p.sizes[n])
-			p.finished++
-		}
-	}
+	p.reads[layer] = max(p.reads[layer], p.sizes[layer])
+	p.finished++
 }
 
 func (p *progress) String() string {

@@ -20,9 +20,8 @@ import (
 )
 
 const (
-	// format is in the name of all that is cached. It changes with the record's meaning, or with how layers are unpacked.
-	format     = "v1"
-	recordFile = "image." + format + ".json"
+	recordFile  = "image.v1.json"
+	chainPrefix = "v2-on-"
 	// maxLayers is more than Docker allows, and few enough for an overlay's options to fit in a page.
 	maxLayers = 160
 )
@@ -30,7 +29,20 @@ const (
 // layerID is "sha256:" and the digest of the tar stream, or "dir:" and the key of a directory.
 type layerID string
 
-func (id layerID) key() string { return format + "-" + strings.Replace(string(id), ":", "-", 1) }
+// The cache has a layer under one of three keys, according to what it was unpacked on.
+
+// bottomKey is for a layer that was unpacked on nothing. Earlier releases did that to every layer.
+func (id layerID) bottomKey() string { return "v1-" + id.fileName() }
+
+// aloneKey is for a layer that lists all that it uses, and so means the same in every image.
+func (id layerID) aloneKey() string { return "v2-" + id.fileName() }
+
+// chainKey is for layer n as it is on this image's lower layers.
+func (r record) chainKey(n int) string {
+	return chainPrefix + cache.Key(fmt.Sprint(r.Layers[:n])) + "-" + r.Layers[n].fileName()
+}
+
+func (id layerID) fileName() string { return strings.Replace(string(id), ":", "-", 1) }
 
 // record is what sbxd uses of an image's configuration.
 type record struct {

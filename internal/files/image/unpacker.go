@@ -25,14 +25,14 @@ type unpacker struct {
 	worker  *worker.Process
 
 	mu     sync.Mutex
-	mounts map[layerID]uint64 // the mount id of each layer that is being unpacked
+	mounts map[int]uint64 // the mount id of each layer that is being unpacked, by its number
 }
 
 func startUnpacker(fetcher *fetch.Process, group runtime.Cgroup) (u *unpacker, err error) {
-	u = &unpacker{fetcher: fetcher, mounts: map[layerID]uint64{}}
+	u = &unpacker{fetcher: fetcher, mounts: map[int]uint64{}}
 	handlers := rpc.Handlers{}
-	opaqueCall.HandleInOrder(handlers, func(ctx context.Context, id layerID) (rpc.None, error) {
-		return rpc.None{}, u.setOpaque(id, rpc.Files(ctx))
+	opaqueCall.HandleInOrder(handlers, func(ctx context.Context, n int) (rpc.None, error) {
+		return rpc.None{}, u.setOpaque(n, rpc.Files(ctx))
 	})
 	u.worker, err = Role.Start(worker.Config{
 		Identity: worker.AsSandboxRoot(), Cgroup: group, Handlers: handlers, MaxMessage: maxWorkerMessage,
@@ -52,8 +52,8 @@ func (u *unpacker) describe(ctx context.Context, pinned string) (d description, 
 	return d, d.Record.validate()
 }
 
-// extract unpacks layer n, which must be id, into the new directory dir.
-func (u *unpacker) extract(ctx context.Context, n int, id layerID, dir string) error {
+// extract unpacks a layer into the new directory dir. It takes at most one view of the lower layers.
+func (u *unpacker) extract(ctx context.Context, job extraction, dir string, lower ...*os.File) error {
 	root, err := makeDetached(dir)
 	if err != nil {
 		return err
@@ -64,16 +64,19 @@ func (u *unpacker) extract(ctx context.Context, n int, id layerID, dir string) e
 		return err
 	}
 	u.mu.Lock()
-	u.mounts[id] = mount
+	u.mounts[job.Number] = mount
 	u.mu.Unlock()
 	defer func() { // before root is closed, after which another mount may get its id
 		u.mu.Lock()
 		defer u.mu.Unlock()
-		delete(u.mounts, id)
+		delete(u.mounts, job.Number)
 	}()
-	send := func(ctx context.Context, pipe *os.File) error { return u.fetcher.Layer(ctx, n, pipe) }
+	send := func(ctx context.Context, pipe *os.File) error { return u.fetcher.Layer(ctx, job.Number, pipe) }
 	return u.transfer(ctx, send, func(ctx context.Context, pipe *os.File) error {
-		_, err := extractCall.Call(ctx, u.worker.Conn, id, pipe, root)
+		result, err := extractCall.Call(ctx, u.worker.Conn, job, append([]*os.File{pipe, root}, lower...)...)
+		if err == nil && result.NeedsLower {
+			return layer.ErrNeedsLower
+		}
 		return err
 	})
 }
@@ -119,10 +122,10 @@ func (u *unpacker) explain(err error) error {
 }
 
 // setOpaque is the one privileged step of unpacking.
-func (u *unpacker) setOpaque(id layerID, files []*os.File) error {
+func (u *unpacker) setOpaque(n int, files []*os.File) error {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if want, unpacking := u.mounts[id]; unpacking && len(files) == 1 {
+	if want, unpacking := u.mounts[n]; unpacking && len(files) == 1 {
 		mount, isDir, err := mountOf(files[0])
 		if err == nil && isDir && mount == want {
 			return layer.SetOpaque(files[0])
@@ -141,6 +144,10 @@ func makeDetached(dir string) (*os.File, error) {
 	if err := os.Chown(dir, owner.UID, owner.GID); err != nil {
 		return nil, err
 	}
+	return detach(dir)
+}
+
+func detach(dir string) (*os.File, error) {
 	fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
 	if err != nil {
 		return nil, &os.PathError{Op: "open_tree", Path: dir, Err: err}

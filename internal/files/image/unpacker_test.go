@@ -21,18 +21,18 @@ func TestMain(m *testing.M) {
 
 func TestOnlyADirectoryOfTheLayerIsMadeOpaque(t *testing.T) {
 	top := t.TempDir()
-	u := &unpacker{mounts: map[layerID]uint64{}}
-	roots := map[layerID]int{"outside": unix.AT_FDCWD}
-	for _, id := range []layerID{"ours", "other"} {
-		root, err := makeDetached(filepath.Join(top, string(id)))
+	u := &unpacker{mounts: map[int]uint64{}}
+	roots := map[string]int{"outside": unix.AT_FDCWD}
+	for n, id := range []string{"ours", "other"} {
+		root, err := makeDetached(filepath.Join(top, id))
 		require.NoError(t, err)
 		t.Cleanup(func() { root.Close() })
 		roots[id] = int(root.Fd())
-		u.mounts[id], _, err = mountOf(root)
+		u.mounts[n], _, err = mountOf(root)
 		require.NoError(t, err)
 	}
 	require.NoError(t, os.WriteFile(top+"/ours/file", nil, 0o600))
-	open := func(id layerID, name string) []*os.File {
+	open := func(id string, name string) []*os.File {
 		fd, err := unix.Openat(roots[id], name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		require.NoError(t, err)
 		file := os.NewFile(uintptr(fd), name)
@@ -41,11 +41,11 @@ func TestOnlyADirectoryOfTheLayerIsMadeOpaque(t *testing.T) {
 	}
 
 	for _, files := range [][]*os.File{nil, open("outside", top), open("other", "."), open("ours", "file")} {
-		require.ErrorContains(t, u.setOpaque("ours", files), "only a directory of the layer")
+		require.ErrorContains(t, u.setOpaque(0, files), "only a directory of the layer")
 	}
-	require.Error(t, u.setOpaque("finished", open("ours", ".")))
+	require.Error(t, u.setOpaque(2, open("ours", ".")))
 	require.False(t, layer.Opaque(top+"/ours"))
-	require.NoError(t, u.setOpaque("ours", open("ours", "../..")))
+	require.NoError(t, u.setOpaque(0, open("ours", "../..")))
 	for path, opaque := range map[string]bool{"ours": true, ".": false, "other": false, "ours/file": false} {
 		require.Equal(t, opaque, layer.Opaque(filepath.Join(top, path)), path)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -24,10 +25,10 @@ var Role = &worker.Role{Name: "image", Memory: 512 << 20, Syscalls: worker.Write
 const (
 	// describeCall takes the digest that the image must have, if any, and a pipe with a fetch.Description.
 	describeCall rpc.Method[string, description] = "describe"
-	// extractCall takes a pipe with the tar stream, and the layer's directory.
-	extractCall rpc.Method[layerID, rpc.None] = "extract"
-	// opaqueCall is the worker's only call to the supervisor. It takes a directory of the layer.
-	opaqueCall rpc.Method[layerID, rpc.None] = "opaque"
+	// extractCall takes a pipe with the tar stream, the layer's directory, and any view of the lower layers.
+	extractCall rpc.Method[extraction, extracted] = "extract"
+	// opaqueCall is the worker's only call to the supervisor. It takes a layer's number, and a directory of it.
+	opaqueCall rpc.Method[int, rpc.None] = "opaque"
 )
 
 const (
@@ -41,20 +42,37 @@ type description struct {
 	Sizes  []int64 // of the layers as they are stored, if known
 }
 
+type extraction struct {
+	Number int // in the image; the lowest is 0
+	ID     layerID
+	Alone  bool // as in layer.Target
+}
+
+type extracted struct{ NeedsLower bool }
+
 func serve(supervisor *rpc.Conn) rpc.Handlers {
 	handlers := rpc.Handlers{}
 	describeCall.Handle(handlers, func(ctx context.Context, pinned string) (description, error) {
 		return describe(rpc.Files(ctx)[0], pinned)
 	})
 	budget := &layer.Budget{Bytes: maxBytes, Files: maxFiles}
-	extractCall.Handle(handlers, func(ctx context.Context, id layerID) (rpc.None, error) {
+	extractCall.Handle(handlers, func(ctx context.Context, job extraction) (extracted, error) {
 		setOpaque := func(dir *os.File) error {
-			_, err := opaqueCall.Call(ctx, supervisor, id, dir)
+			_, err := opaqueCall.Call(ctx, supervisor, job.Number, dir)
 			return err
 		}
 		files := rpc.Files(ctx)
-		target := layer.Target{Root: files[1], Budget: budget, OnHost: runtime.Owner.OnHost, SetOpaque: setOpaque}
-		return rpc.None{}, extract(files[0], id, target)
+		target := layer.Target{
+			Root: files[1], Alone: job.Alone, Budget: budget, OnHost: runtime.Owner.OnHost, SetOpaque: setOpaque,
+		}
+		if len(files) > 2 {
+			target.Lower = files[2]
+		}
+		err := extract(files[0], job.ID, target)
+		if errors.Is(err, layer.ErrNeedsLower) {
+			return extracted{NeedsLower: true}, nil
+		}
+		return extracted{}, err
 	})
 	return handlers
 }

@@ -29,8 +29,8 @@ func (a *archive) describe(_ context.Context, to reporter) (Description, error) 
 	if err != nil {
 		return Description{}, err
 	}
-	start := make([]byte, len(zstdMagic))
-	if _, err := file.ReadAt(start, 0); err == nil && compressed(start) {
+	start := make([]byte, magicSize)
+	if _, err := file.ReadAt(start, 0); err == nil && compressionOf(start) != uncompressed {
 		to.status("decompressing")
 		packed := file
 		defer packed.Close()

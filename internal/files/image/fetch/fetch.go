@@ -6,8 +6,6 @@
 package fetch
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -18,9 +16,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
 
 	"sbxd/internal/api"
 	"sbxd/internal/sys/rpc"
@@ -50,7 +45,7 @@ func (j *Job) source() (source, error) {
 	case api.FromDirectory:
 		return &directory{path: where, hidden: j.Hidden}, nil
 	default:
-		return newRegistry(where)
+		return newPull(where)
 	}
 }
 
@@ -158,37 +153,6 @@ func (c *counter) Read(p []byte) (int, error) {
 	c.count.Read += int64(n)
 	c.to.count(c.count)
 	return n, err
-}
-
-var gzipMagic, zstdMagic = []byte{0x1f, 0x8b}, []byte{0x28, 0xb5, 0x2f, 0xfd}
-
-func compressed(start []byte) bool {
-	return bytes.HasPrefix(start, gzipMagic) || bytes.HasPrefix(start, zstdMagic)
-}
-
-// decompress goes by the content, since media types are often wrong.
-func decompress(to io.Writer, stored io.Reader) error {
-	from := bufio.NewReaderSize(stored, bufferSize)
-	start, err := from.Peek(len(zstdMagic))
-	if err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	var plain io.Reader = from
-	switch {
-	case bytes.HasPrefix(start, gzipMagic):
-		if plain, err = gzip.NewReader(from); err != nil {
-			return err
-		}
-	case bytes.HasPrefix(start, zstdMagic):
-		decoder, err := zstd.NewReader(from, zstd.WithDecoderConcurrency(1))
-		if err != nil {
-			return err
-		}
-		defer decoder.Close()
-		plain = decoder
-	}
-	_, err = io.Copy(to, plain)
-	return err
 }
 
 // splitTag splits PATH[:TAG] after the shortest path that exists, since both parts may hold colons.

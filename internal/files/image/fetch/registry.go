@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,6 +26,8 @@ import (
 // stallTimeout is how long a registry may stay silent.
 const stallTimeout = time.Minute
 
+var errNoImage = errors.New("has no such image; check its name and tag")
+
 // ParseName reads the name of an image in a registry, as Docker does.
 func ParseName(text string) (name.Reference, error) {
 	ref, err := name.ParseReference(text)
@@ -35,24 +38,28 @@ func ParseName(text string) (name.Reference, error) {
 	return ref, nil
 }
 
+// registry is the store at one endpoint.
 type registry struct {
-	ref    name.Reference
+	endpoint
 	puller *remote.Puller
 }
 
-func newRegistry(where string) (source, error) {
-	ref, err := ParseName(where)
-	return &stored{store: &registry{ref: ref}}, err
+func (r *registry) connect(ctx context.Context) (err error) {
+	host := r.ref.Context().RegistryStr()
+	auth := authn.Anonymous
+	if !r.insecure || loopback((&url.URL{Host: host}).Hostname()) {
+		auth, err = authn.Resolve(ctx, authn.DefaultKeychain, r.ref.Context())
+		if err != nil {
+			return fmt.Errorf("get your Docker credentials for %s: %w", host, err)
+		}
+	}
+	r.puller, err = remote.NewPuller(
+		remote.WithAuth(auth), remote.WithTransport(newTransport(host, r.insecure)), remote.WithUserAgent("sbxd"))
+	return err
 }
 
 func (r *registry) top(ctx context.Context) ([]byte, error) {
-	host := r.ref.Context().RegistryStr()
-	auth, err := authn.Resolve(ctx, authn.DefaultKeychain, r.ref.Context())
-	if err != nil {
-		return nil, fmt.Errorf("get your Docker credentials for %s: %w", host, err)
-	}
-	r.puller, err = remote.NewPuller(remote.WithAuth(auth), remote.WithTransport(newTransport(host)), remote.WithUserAgent("sbxd"))
-	if err != nil {
+	if err := r.connect(ctx); err != nil {
 		return nil, err
 	}
 	return r.get(ctx, r.ref)
@@ -78,7 +85,7 @@ func (r *registry) get(ctx context.Context, ref name.Reference) ([]byte, error) 
 	case refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden:
 		return nil, fmt.Errorf("%s refused access (%w); check the name, or log in with `docker login %[1]s`", host, err)
 	case refusal.StatusCode == http.StatusNotFound:
-		return nil, fmt.Errorf("%s has no such image; check its name and tag", host)
+		return nil, fmt.Errorf("%s %w", host, errNoImage)
 	}
 	return nil, err
 }
@@ -94,13 +101,18 @@ func (r *registry) blob(ctx context.Context, digest v1.Hash) (io.ReadCloser, err
 // registryTransport keeps credentials from plain HTTP, and ends downloads that stall.
 type registryTransport struct {
 	*http.Transport
-	host string
+	host     string
+	insecure bool
 }
 
-func newTransport(host string) registryTransport {
+func newTransport(host string, insecure bool) registryTransport {
 	t := http.DefaultTransport.(*http.Transport).Clone()
 	t.ResponseHeaderTimeout = stallTimeout
-	extra, _ := filepath.Glob(filepath.Join("/etc/docker/certs.d", host, "*.crt")) // a host that is no pattern has none
+	var extra []string
+	for _, dir := range []string{"/etc/docker", "/etc/containers", filepath.Join(configHome(os.Getenv), "containers")} {
+		files, _ := filepath.Glob(filepath.Join(dir, "certs.d", host, "*.crt")) // a host that is no pattern has none
+		extra = append(extra, files...)
+	}
 	if roots, err := x509.SystemCertPool(); err == nil && extra != nil {
 		for _, file := range extra {
 			text, _ := os.ReadFile(file) // the handshake then fails, and names the directory
@@ -108,13 +120,18 @@ func newTransport(host string) registryTransport {
 		}
 		t.TLSClientConfig = &tls.Config{RootCAs: roots}
 	}
-	return registryTransport{t, host}
+	if insecure {
+		t.TLSClientConfig = &tls.Config{InsecureSkipVerify: true} // as the user's settings ask; it gets no password
+	}
+	return registryTransport{t, host, insecure}
 }
 
 func (t registryTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	// The library would fall back to plain HTTP at any private address, and send the caller's password there.
-	if r.URL.Scheme == "http" && (r.URL.Host == t.host || r.Header.Get("Authorization") != "") && !loopback(r.URL.Hostname()) {
-		return nil, errors.New("plain HTTP is used only for a registry on this machine's loopback")
+	sensitive := r.URL.Host == t.host || r.Header.Get("Authorization") != ""
+	if r.URL.Scheme == "http" && sensitive && !t.insecure && !loopback(r.URL.Hostname()) {
+		return nil, errors.New("plain HTTP is used only for a registry on this machine's loopback, " +
+			"or a mirror that is set up for it")
 	}
 	response, err := t.Transport.RoundTrip(r)
 	if err == nil {

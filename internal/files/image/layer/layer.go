@@ -21,6 +21,8 @@ import (
 // Target is where a layer is unpacked.
 type Target struct {
 	Root      *os.File // an empty directory
+	Lower     *os.File // the layers below, merged; nil if there are none, or with Alone
+	Alone     bool     // the layers below are unknown, so the result must hold over any
 	Budget    *Budget
 	OnHost    func(runtime.Owner) runtime.Owner // maps an owner in the layer to the one on disk
 	SetOpaque func(dir *os.File) error          // has a privileged process call this package's SetOpaque
@@ -29,6 +31,7 @@ type Target struct {
 type extractor struct {
 	Target
 	tree       tree
+	image      merged
 	buffer     []byte
 	hasMarkers bool
 
@@ -38,13 +41,14 @@ type extractor struct {
 	parentName string
 }
 
-// implied describes a directory that a layer uses but does not list.
+// implied describes a directory that a layer uses but does not list, and that no lower layer has.
 var implied = &tar.Header{Typeflag: tar.TypeDir, Mode: 0o755}
 
 // Extract unpacks the tar stream. Devices, FIFOs, extended attributes and the setuid and setgid bits of programs are
 // left out.
 func Extract(stream io.Reader, to Target) error {
 	x := &extractor{Target: to, tree: tree(to.Root.Fd()), buffer: make([]byte, 256<<10)}
+	x.image = merged{own: x.tree, lower: to.Lower, alone: to.Alone}
 	err := errors.Join(x.addAll(tar.NewReader(stream)), x.leave())
 	if err != nil || !x.hasMarkers {
 		return err
@@ -143,7 +147,7 @@ func (x *extractor) enter(name string) error {
 	parent, err := x.tree.openDirectory(name)
 	if err != nil {
 		var path string
-		if path, err = x.tree.resolve(name); err == nil {
+		if path, err = x.image.resolve(name); err == nil {
 			parent, err = x.makeImplied(path)
 		}
 	}
@@ -176,8 +180,12 @@ func (x *extractor) makeImplied(path string) (*directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = x.Budget.spend(x.tree, 0); err == nil {
-		err = x.makeDirectory(parent, name, implied)
+	header, err := x.impliedHeader(path)
+	if err == nil {
+		err = x.Budget.spend(x.tree, 0)
+	}
+	if err == nil {
+		err = x.makeDirectory(parent, name, header)
 	}
 	if errors.Is(err, unix.EEXIST) {
 		err = unix.ENOTDIR
@@ -269,14 +277,20 @@ func (x *extractor) link(name, to string) error {
 	if err != nil {
 		return err
 	}
-	missing := fmt.Errorf("it is a hard link to %.200q, which is not in the same layer", to)
-	path, err := x.tree.resolve(filepath.Dir(source))
+	path, err := x.image.resolve(filepath.Dir(source))
 	if err != nil {
+		return err
+	}
+	fromLower := func() error {
+		err := x.copyUp(name, filepath.Join(path, filepath.Base(source)))
+		if errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("it is a hard link to %.200q, which is not in the image", to)
+		}
 		return err
 	}
 	from, err := x.tree.openDirectory(path)
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
-		return missing
+		return fromLower()
 	} else if err != nil {
 		return err
 	}
@@ -286,7 +300,7 @@ func (x *extractor) link(name, to string) error {
 	case err != nil:
 		return err
 	case existing == typeMissing || existing == typeWhiteout || sourceName == opaqueName:
-		return missing
+		return fromLower()
 	case sourceName == name && sameFile(from.file, x.parent.file):
 		return nil
 	}

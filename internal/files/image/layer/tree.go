@@ -8,7 +8,6 @@ import (
 	"os"
 	"strings"
 
-	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
 )
 
@@ -32,12 +31,7 @@ func (t tree) open(path string, flags uint64) (*os.File, error) {
 	return os.NewFile(uintptr(fd), path), nil
 }
 
-// resolve replaces the symlinks in path as they would be followed if the layer were the root.
-// The kernel cannot do that for us, because a symlink may lead to a directory that is yet to be made.
-func (t tree) resolve(path string) (string, error) { return securejoin.SecureJoinVFS("/", path, t) }
-
-// Lstat implements securejoin.VFS.
-func (t tree) Lstat(path string) (fs.FileInfo, error) {
+func (t tree) lstat(path string) (fs.FileInfo, error) {
 	file, err := t.open(path, unix.O_PATH|unix.O_NOFOLLOW)
 	if err != nil {
 		return nil, err
@@ -46,8 +40,7 @@ func (t tree) Lstat(path string) (fs.FileInfo, error) {
 	return file.Stat()
 }
 
-// Readlink implements securejoin.VFS.
-func (t tree) Readlink(path string) (string, error) {
+func (t tree) readlink(path string) (string, error) {
 	file, err := t.open(path, unix.O_PATH|unix.O_NOFOLLOW)
 	if err != nil {
 		return "", err
