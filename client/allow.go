@@ -172,11 +172,14 @@ func (c *Client) registryHosts(ctx context.Context, sandbox string, kit policy.P
 // nothing that its workload wrote.
 func allowFromRequest(stored *api.Run, kit policy.Provision, hooks Hooks) *api.Run {
 	run := &api.Run{Path: api.Bytes(os.Getenv("PATH")), Workspace: api.NoWorkspace, OnDeny: api.Refuse, PIDs: DefaultPIDs}
-	run.Setups = kit.Setups
+	run.Setups, run.Files = kit.Setups, kit.Files
 	if stored == nil {
 		return run
 	}
-	run.Provision.Env, run.Files, run.Tools = stored.Provision.Env, stored.Files, stored.Tools
+	run.Provision.Env, run.Files, run.Tools = stored.Provision.Env, slices.Clone(kit.Files), stored.Tools
+	for _, file := range stored.Files {
+		run.AddFile(file)
+	}
 	run.Path, run.Root, run.Deny = cmp.Or(stored.Path, run.Path), stored.Root, stored.Deny
 	if image := stored.Image; image != nil {
 		// Any other image is read or built from files, which the workload may have written.
@@ -190,7 +193,7 @@ func allowFromRequest(stored *api.Run, kit policy.Provision, hooks Hooks) *api.R
 	missing := slices.DeleteFunc(slices.Clone(kit.Setups), func(setup policy.Setup) bool {
 		return slices.ContainsFunc(stored.Setups, func(other policy.Setup) bool { return slices.Equal(setup.Run, other.Run) })
 	})
-	run.Setups, run.KitParts = slices.Concat(stored.Setups, missing), stored.KitParts
+	run.Setups, run.KitParts = slices.Concat(stored.Setups, missing), slices.Concat(stored.KitParts, kit.KitParts)
 	return run
 }
 

@@ -17,7 +17,7 @@ var guard = sync.OnceValue(func() *regexp.Regexp {
 // installs returns the programs that a setup installs if they are missing, or nil if it may do more than that.
 func installs(setup policy.Setup) (programs []string) {
 	for _, command := range setup.Run {
-		if strings.HasPrefix(command, "python3 -m pip --version && exit\n") {
+		if strings.HasPrefix(command, "python3 -m pip --version && ") {
 			programs = append(programs, "python3", "pip3")
 			continue
 		}
