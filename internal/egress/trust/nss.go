@@ -1,12 +1,15 @@
 package trust
 
 import (
+	"bytes"
 	"crypto/md5"
 	"crypto/sha1"
 	"crypto/x509"
 	"encoding/asn1"
 	"encoding/binary"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -21,6 +24,8 @@ var nssColumns = strings.Fields(`id a0 a1 a2 a3 a10 a11 a12 a80 a81 a82 a83 a84 
 	ace53635d ace53635e ace53635f ace536360 ace5363b4 ace5363b5 ad5a0db00`)
 
 const (
+	nssTable, nssLabel = "nssPublic", "sbxd "
+
 	attrClass, attrToken, attrPrivate, attrLabel, attrValue = "a0", "a1", "a2", "a3", "a11"
 	attrCertificateType, attrIssuer, attrSerial             = "a80", "a81", "a82"
 	attrSubject, attrID, attrModifiable                     = "a101", "a102", "a170"
@@ -32,11 +37,58 @@ const (
 	trustedCA, mustVerify        = 0xce534352, 0xce534353
 )
 
-// nssDatabase returns a cert9.db that trusts the certificates for servers, as many of them as fit in one page.
-func nssDatabase(certificates [][]byte) []byte {
+// nssDatabase returns a cert9.db that trusts the certificates for servers, and has what a user has imported into the
+// earlier one.
+func nssDatabase(certificates [][]byte, earlier []byte) []byte {
+	columns, rows := importedIntoNSS(earlier)
+	return sqliteFile(nssTable, columns, append(nssRows(certificates, columns), rows...))
+}
+
+// importedIntoNSS returns the objects that sbxd did not write. They keep their ids, by which key4.db signs them.
+func importedIntoNSS(file []byte) (columns []string, rows [][]cell) {
+	found, rows := readTable(file, nssTable)
+	// A later NSS adds columns.
+	columns = slices.Clone(nssColumns)
+	for _, column := range found {
+		if !slices.Contains(columns, column) && isAttribute(column) {
+			columns = append(columns, column)
+		}
+	}
+	for i, row := range rows {
+		rows[i] = make([]cell, len(columns))
+		for j, value := range row[:min(len(row), len(found))] {
+			if k := slices.Index(columns, found[j]); k >= 0 {
+				rows[i][k] = value
+			}
+		}
+	}
+	label, value := slices.Index(columns, attrLabel), slices.Index(columns, attrValue)
+	return columns, slices.DeleteFunc(rows, func(row []cell) bool {
+		return bytes.HasPrefix(row[label].data, []byte(nssLabel)) || isSandboxCA(row[value].data)
+	})
+}
+
+// withoutNSSPassword returns a replacement for a key4.db that holds no key, or else nil. Once that file has a password,
+// even an empty one, NSS ignores any trust that was not signed with it, as that of a new CA is not.
+func withoutNSSPassword(file []byte) []byte {
+	const table = "nssPrivate"
+	columns, keys := readTable(file, table)
+	if columns == nil || keys != nil {
+		return nil
+	}
+	return sqliteFile(table, nssColumns, nil)
+}
+
+func isAttribute(column string) bool {
+	number, found := strings.CutPrefix(column, "a")
+	_, err := strconv.ParseUint(number, 16, 32)
+	return found && err == nil
+}
+
+// nssRows numbers its objects from 1. NSS numbers its own by the time.
+func nssRows(certificates [][]byte, columns []string) (rows [][]cell) {
 	number := func(n uint32) []byte { return binary.BigEndian.AppendUint32(nil, n) }
 	yes, no := []byte{1}, []byte{0}
-	var rows [][]cell
 	for i, der := range certificates {
 		c, err := x509.ParseCertificate(der)
 		if err != nil {
@@ -52,13 +104,13 @@ func nssDatabase(certificates [][]byte) []byte {
 			},
 		} {
 			object[attrToken], object[attrPrivate], object[attrModifiable] = yes, no, yes
-			object[attrLabel], object[attrIssuer], object[attrSerial] = fmt.Appendf(nil, "sbxd %d", i), c.RawIssuer, serial
+			object[attrLabel], object[attrIssuer], object[attrSerial] = fmt.Appendf(nil, "%s%d", nssLabel, i), c.RawIssuer, serial
 			row := []cell{integer(uint32(len(rows) + 1))}
-			for _, column := range nssColumns[1:] {
+			for _, column := range columns[1:] {
 				row = append(row, blob(object[column]))
 			}
 			rows = append(rows, row)
 		}
 	}
-	return sqliteFile("nssPublic", nssColumns, rows)
+	return rows
 }

@@ -7,10 +7,18 @@ import (
 	"strings"
 )
 
-// This writes the simplest file of https://www.sqlite.org/fileformat2.html: one table, in one page. An SQLite library
-// would add megabytes to a binary that is started four times for every sandbox.
+// This writes the simplest file of https://www.sqlite.org/fileformat2.html: one table, with no index. An SQLite
+// library would add megabytes to a binary that is started four times for every sandbox.
 
-const pageSize = 32 << 10
+const (
+	sqliteMagic    = "SQLite format 3\x00"
+	fileHeaderSize = 100
+	pageSize       = 32 << 10
+	maxRecordSize  = pageSize - 64 // a larger one would need overflow pages
+
+	interiorOfTable, interiorHeaderSize = 0x05, 12
+	leafOfTable, leafHeaderSize         = 0x0d, 8
+)
 
 // cell is a value in a record: its serial type, and its bytes.
 type cell struct {
@@ -50,38 +58,69 @@ func record(row []cell) []byte {
 	return slices.Concat(appendVarint(nil, headerSize), types, body)
 }
 
-// leafPage returns a table's only page, with its header at the offset, and with the rows that fit.
-func leafPage(offset int, rows [][]cell) []byte {
-	const leafOfTable, headerSize = 0x0d, 8
-	page := make([]byte, pageSize)
-	count, content := 0, pageSize
-	for _, row := range rows {
-		payload := record(row)
-		entry := append(appendVarint(appendVarint(nil, len(payload)), count+1), payload...)
-		pointer := offset + headerSize + 2*count
-		if len(payload) > pageSize/2 || content-len(entry) < pointer+2 {
+func leafEntry(id int, row []cell) []byte {
+	payload := record(row)
+	return append(appendVarint(appendVarint(nil, len(payload)), id), payload...)
+}
+
+// fillPage returns a page with its header at the offset, and how many of the entries fit in it.
+func fillPage(kind byte, offset int, entries [][]byte) (page []byte, count int) {
+	page = make([]byte, pageSize)
+	pointer, content := offset+leafHeaderSize, pageSize
+	if kind == interiorOfTable {
+		pointer = offset + interiorHeaderSize
+	}
+	for _, entry := range entries {
+		if content-len(entry) < pointer+2 {
 			break
 		}
-		count, content = count+1, content-len(entry)
+		content -= len(entry)
 		copy(page[content:], entry)
 		binary.BigEndian.PutUint16(page[pointer:], uint16(content))
+		count, pointer = count+1, pointer+2
 	}
-	page[offset] = leafOfTable
+	page[offset] = kind
 	binary.BigEndian.PutUint16(page[offset+3:], uint16(count))
 	binary.BigEndian.PutUint16(page[offset+5:], uint16(content))
-	return page
+	return page, count
+}
+
+// tablePages returns a table that starts at the page root: one leaf, or an interior page and the leaves below it.
+func tablePages(root uint32, rows [][]cell) []byte {
+	var entries, children [][]byte
+	for _, row := range rows {
+		if entry := leafEntry(len(entries)+1, row); len(entry) <= maxRecordSize {
+			entries = append(entries, entry)
+		}
+	}
+	leaves, done := fillPage(leafOfTable, 0, entries)
+	if done == len(entries) {
+		return leaves
+	}
+	last := root + 1
+	for ; done < len(entries); last++ {
+		children = append(children, appendVarint(binary.BigEndian.AppendUint32(nil, last), done))
+		leaf, count := fillPage(leafOfTable, 0, entries[done:])
+		leaves, done = append(leaves, leaf...), done+count
+	}
+	interior, _ := fillPage(interiorOfTable, 0, children) // it has room for 100 MB of leaves
+	binary.BigEndian.PutUint32(interior[leafHeaderSize:], last)
+	return append(interior, leaves...)
 }
 
 func sqliteFile(table string, columns []string, rows [][]cell) []byte {
-	const fileHeaderSize, tablePage = 100, 2
+	const tablePage = 2
 	create := fmt.Sprintf("CREATE TABLE %s (%s)", table, strings.Join(columns, ", "))
-	first := leafPage(fileHeaderSize, [][]cell{{text("table"), text(table), text(table), integer(tablePage), text(create)}})
-	copy(first, "SQLite format 3\x00")
+	schema := leafEntry(1, []cell{text("table"), text(table), text(table), integer(tablePage), text(create)})
+	first, _ := fillPage(leafOfTable, fileHeaderSize, [][]byte{schema})
+	rest := tablePages(tablePage, rows)
+	count := uint32(1 + len(rest)/pageSize)
+	copy(first, sqliteMagic)
 	binary.BigEndian.PutUint16(first[16:], pageSize)
 	copy(first[18:], []byte{1, 1, 0, 64, 32, 32}) // a rollback journal, no reserved bytes, and three fixed fractions
 	const changeCounter, pages, schemaFormat, encoding, validFor = 24, 28, 44, 56, 92
-	for offset, value := range map[int]uint32{changeCounter: 1, pages: tablePage, schemaFormat: 4, encoding: 1, validFor: 1} {
+	for offset, value := range map[int]uint32{changeCounter: 1, pages: count, schemaFormat: 4, encoding: 1, validFor: 1} {
 		binary.BigEndian.PutUint32(first[offset:], value)
 	}
-	return append(first, leafPage(0, rows)...)
+	return append(first, rest...)
 }

@@ -11,10 +11,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strconv"
-	"time"
-
-	"github.com/pavlo-v-chernykh/keystore-go/v4"
 
 	"sbxd/runtime"
 )
@@ -62,19 +58,36 @@ func HostRoots() []byte { return encode(certificates(firstBundle(os.ReadFile))) 
 // Install adds certificates to root's stores and to those in the user's home. Hosts in the kernel lane show their own
 // certificates, so a root that has no bundle also gets the fallback's.
 func Install(root runtime.Files, added []byte, fallback func() ([]byte, error), home string, user runtime.Owner) error {
-	// A store in a private directory of the host's must not keep every sandbox from starting.
-	harmless := func(err error) bool { return errors.Is(err, fs.ErrPermission) }
-	if err := installBundle(root, firstBundle(root.ReadFile), added, fallback, harmless); err != nil {
+	s := stores{root: root, added: added}
+	if err := s.installBundle(firstBundle(root.ReadFile), fallback); err != nil {
 		return err
 	}
-	return installNSS(root, added, home, user)
+	return s.installNSS(home, user)
 }
 
-// Replace is Install for a root that a workload has used. The CAs of earlier starts go, and other roots in the bundle stay.
+// Replace is Install for a root that a workload has used. The CAs of earlier starts go, and other certificates stay.
 // Only the bundle has to succeed, since the workload may have left anything in the way of the other stores.
 func Replace(root runtime.Files, added []byte, fallback func() ([]byte, error), home string, user runtime.Owner) error {
-	_ = installNSS(root, added, home, user)
-	return installBundle(root, withoutAdditions(firstBundle(root.ReadFile), added), added, fallback, func(error) bool { return true })
+	s := stores{root: root, added: added, used: true}
+	_ = s.installNSS(home, user)
+	return s.installBundle(withoutAdditions(firstBundle(root.ReadFile), added), fallback)
+}
+
+// stores are the trust stores of a root.
+type stores struct {
+	root  runtime.Files
+	added []byte
+	used  bool // by a workload
+}
+
+// earlier returns a store into which someone may have imported certificates, or nil.
+func (s stores) earlier(path string) []byte {
+	const largest = 8 << 20 // what is read from a larger one might not fit in the worker's memory
+	if info, err := s.root.Stat(path); err != nil || info.Size() > largest {
+		return nil
+	}
+	file, _ := s.root.ReadFile(path) // the store is then written anew
+	return file
 }
 
 // withoutAdditions returns the certificates of a bundle that are neither a sandbox's CA nor among added.
@@ -94,39 +107,66 @@ func isSandboxCA(der []byte) bool {
 	return err == nil && slices.Equal(c.Subject.Organization, []string{organization})
 }
 
-func installNSS(root runtime.Files, added []byte, home string, user runtime.Owner) error {
-	return root.WriteFile(path.Join(home, ".pki/nssdb/cert9.db"), nssDatabase(certificates(added)), 0o600, user)
+func (s stores) installNSS(home string, user runtime.Owner) error {
+	file, keys := path.Join(home, ".pki/nssdb/cert9.db"), path.Join(home, ".pki/nssdb/key4.db")
+	if !s.used {
+		return s.root.WriteFile(file, nssDatabase(certificates(s.added), nil), 0o600, user)
+	}
+	if unlocked := withoutNSSPassword(s.earlier(keys)); unlocked != nil {
+		if err := s.root.WriteFile(keys, unlocked, 0o600, user); err != nil {
+			return err
+		}
+	}
+	return s.root.WriteFile(file, nssDatabase(certificates(s.added), s.earlier(file)), 0o600, user)
 }
 
-func installBundle(root runtime.Files, public, added []byte, fallback func() ([]byte, error), harmless func(error) bool) (err error) {
+func (s stores) installBundle(public []byte, fallback func() ([]byte, error)) (err error) {
 	if public == nil {
 		if public, err = fallback(); err != nil {
 			return err
 		}
 	}
-	bundle := slices.Concat(public, []byte("\n"), added)
+	bundle := slices.Concat(public, []byte("\n"), s.added)
 	// With this file, update-ca-certificates keeps the CA.
-	others := map[string][]byte{"/usr/local/share/ca-certificates/sbxd.crt": added}
-	for _, path := range root.Glob(bundles[1:]...) {
-		others[path] = bundle
+	err = s.writeOther("/usr/local/share/ca-certificates/sbxd.crt", s.added)
+	for _, path := range s.root.Glob(bundles[1:]...) {
+		if path != bundles[0] {
+			err = errors.Join(err, s.writeOther(path, bundle))
+		}
 	}
-	if stores := root.Glob(javaStores...); stores != nil {
-		store, err := javaStore(certificates(bundle))
+	return errors.Join(err, s.installJava(bundle), s.root.WriteFile(bundles[0], bundle, 0o644, runtime.Owner{}))
+}
+
+func (s stores) installJava(bundle []byte) error {
+	paths := s.root.Glob(javaStores...)
+	if paths == nil {
+		return nil
+	}
+	roots := certificates(bundle)
+	var redundant [][]byte
+	if !s.used { // a JDK's own store is mostly the same roots, while a workload's aliases must stay
+		redundant = roots
+	}
+	for _, path := range paths {
+		store, err := javaStore(roots, importedIntoJava(s.earlier(path), redundant))
 		if err != nil {
 			return err
 		}
-		for _, path := range stores {
-			others[path] = store
-		}
-	}
-	delete(others, bundles[0])
-	for path, data := range others {
-		err := root.WriteFile(path, data, 0o644, runtime.Owner{})
-		if err != nil && !harmless(err) {
+		if err := s.writeOther(path, store); err != nil {
 			return err
 		}
 	}
-	return root.WriteFile(bundles[0], bundle, 0o644, runtime.Owner{})
+	return nil
+}
+
+// writeOther writes a store other than the first bundle.
+func (s stores) writeOther(path string, data []byte) error {
+	err := s.root.WriteFile(path, data, 0o644, runtime.Owner{})
+	// A store in a private directory of the host's must not keep every sandbox from starting.
+	if s.used || errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
 }
 
 func firstBundle(read func(path string) ([]byte, error)) []byte {
@@ -152,17 +192,4 @@ func certificates(bundle []byte) (all [][]byte) {
 		}
 	}
 	return all
-}
-
-func javaStore(certificates [][]byte) ([]byte, error) {
-	store, now := keystore.New(), time.Now()
-	for i, der := range certificates {
-		entry := keystore.TrustedCertificateEntry{CreationTime: now, Certificate: keystore.Certificate{Type: "X.509", Content: der}}
-		if err := store.SetTrustedCertificateEntry("root-"+strconv.Itoa(i), entry); err != nil {
-			return nil, err
-		}
-	}
-	var b bytes.Buffer
-	err := store.Store(&b, []byte("changeit")) // every JDK's password for this file
-	return b.Bytes(), err
 }
