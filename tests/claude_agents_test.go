@@ -12,7 +12,6 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -44,13 +43,9 @@ func (u agentUser) claudeEdits(s agentTerminal) {
 
 func TestClaudeStartsAtItsPromptWithAKey(t *testing.T) {
 	u := newClaudeUser(t)
-	var told atomic.Bool
-	u.model("api.anthropic.com/v1/messages", "X-Api-Key", "", func(body string) []string {
-		told.CompareAndSwap(false, strings.Contains(body, "/run/sbxd-info"))
-		return anthropic("Bash")(body)
-	})
+	u.modelIsTold("api.anthropic.com/v1/messages", "X-Api-Key", "", anthropic("Bash"))
+	u.storesGitHubKey()
 	u.claudeEdits(u.starts("anthropic", "--kit claude --kit github"))
-	require.True(t, told.Load(), "the agent was not told of its sandbox")
 	u.sentOnly("api.anthropic.com", "/v1/messages", "X-Api-Key: "+agentKey)
 
 	// The manual's unattended command works as the sandbox's root too.

@@ -8,8 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
-	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -32,13 +30,9 @@ func (u agentUser) codexEdits(s agentTerminal) {
 
 func TestCodexStartsAtItsPromptWithAKey(t *testing.T) {
 	u := newCodexUser(t)
-	var told atomic.Bool
-	u.model("api.openai.com/v1/responses", "Authorization", "Bearer ", func(body string) []string {
-		told.CompareAndSwap(false, strings.Contains(body, "/run/sbxd-info"))
-		return openAI(body)
-	})
+	u.modelIsTold("api.openai.com/v1/responses", "Authorization", "Bearer ", openAI)
+	u.storesGitHubKey()
 	u.codexEdits(u.starts("openai", "--kit codex --kit github"))
-	require.True(t, told.Load(), "the agent was not told of its sandbox")
 	u.sentOnly("api.openai.com", "/v1/responses", "Authorization: Bearer "+agentKey)
 	require.False(t, u.Origin.Saw("sbxdplaceholder"))
 	require.Empty(t, u.host("grep -rl "+agentKey+" "+u.Paths.State+"/volumes || true"))

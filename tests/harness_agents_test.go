@@ -10,8 +10,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -43,11 +46,26 @@ func newAgentUser(t *testing.T, hosts ...string) agentUser {
 	return agentUser{ann}
 }
 
+// storesGitHubKey gives the github kit a key, and so sets the variables that some agents take for a key of their own.
+func (u agentUser) storesGitHubKey() {
+	u.does("echo made-up-key-for-the-github-kit | sbxd secret set github")
+}
+
 // servesJSON answers the requests that match a pattern of http.ServeMux.
 func (u agentUser) servesJSON(pattern, text string) {
 	u.Origin.HandleFunc(pattern, func(rw http.ResponseWriter, _ *http.Request) {
 		rw.Header().Set("Content-Type", "application/json")
 		io.WriteString(rw, text)
+	})
+}
+
+// modelIsTold is model, and also fails the test unless the agent passed on the kit's notes about the sandbox.
+func (u agentUser) modelIsTold(pattern, header, prefix string, reply func(body string) []string) {
+	var told atomic.Bool
+	u.t.Cleanup(func() { assert.True(u.t, told.Load(), "the agent was not told of its sandbox") })
+	u.model(pattern, header, prefix, func(body string) []string {
+		told.CompareAndSwap(false, strings.Contains(body, "/run/sbxd-info"))
+		return reply(body)
 	})
 }
 
@@ -79,6 +97,12 @@ func (u agentUser) starts(secret, flags string) agentTerminal {
 	return s
 }
 
+// shows pauses between its looks at the screen, which would otherwise take a processor away from the agent.
+func (s agentTerminal) shows(pattern string) {
+	s.t.Helper()
+	s.awaitOutput(`sleep 0.1; printf %s "$(`+s.tmux+`capture-pane -p)"`, pattern)
+}
+
 func (s agentTerminal) screen() string { return s.does(s.tmux + "capture-pane -p -J") }
 
 // says enters text at the agent's prompt. Agents take an Enter that comes together with text for part of a paste, and
@@ -88,6 +112,23 @@ func (s agentTerminal) says(text string) {
 	s.does(s.tmux + "set-buffer '" + text + "'; " + s.tmux + "paste-buffer -p")
 	s.shows(regexp.QuoteMeta(text))
 	s.keys("Enter")
+}
+
+// insists is says for an agent that draws its prompt before it takes input, and ignores Enter until then. It presses Enter
+// again only while the text is still in the input box, whose lower edge is a pattern. So it answers no question.
+func (s agentTerminal) insists(text, edge string) {
+	s.t.Helper()
+	s.says(text)
+	unsent := regexp.MustCompile(`[>❯] ` + regexp.QuoteMeta(text) + `\s+` + edge)
+	s.eventually(func() error {
+		time.Sleep(time.Second)
+		screen := s.screen()
+		if !unsent.MatchString(screen) {
+			return nil
+		}
+		s.keys("Enter")
+		return fmt.Errorf("the agent takes no input:\n%s", screen)
+	})
 }
 
 // ends waits for the command line to succeed. No notice of a refusal may have been shown since the terminal was opened.
