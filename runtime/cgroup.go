@@ -14,8 +14,9 @@ import (
 
 const cgroupMount = "/sys/fs/cgroup"
 
-// Cgroup names a sandbox's cgroup, at the top of every hierarchy. Below it are one for the workload, which has the
-// limits and the firewall's hooks, one for the supervisor, which thereby outlives the service, and any that its owner adds.
+// Cgroup is the path of a sandbox's cgroup, from the top of every hierarchy. Below it are one for the workload, which
+// has the limits and the firewall's hooks, one for the supervisor, which thereby outlives the service, and any that its
+// owner adds.
 type Cgroup string
 
 const workloadCgroup, supervisorCgroup = "workload", "supervisor"
@@ -44,17 +45,18 @@ func (c Cgroup) OpenSupervisor() (*os.File, error) {
 	return os.Open(dir)
 }
 
-// Remove kills what is left in the cgroup, and removes it.
+// Remove kills what is left in the cgroup, and removes it. The directory of a systemd scope is only emptied: systemd
+// removes it, and could miss the scope's end if it were gone already.
 func (c Cgroup) Remove() error {
-	dir, err := c.unified()
+	unified, err := c.unified()
 	if err != nil {
 		return nil //nolint:nilerr // Without cgroup v2, none was made.
 	}
-	if err := cgroups.WriteFile(dir, "cgroup.kill", "1"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := cgroups.WriteFile(unified, "cgroup.kill", "1"); err != nil && !isGone(err) {
 		return err
 	}
 	all, _ := filepath.Glob(filepath.Join(cgroupMount, "*", string(c))) // the pattern is valid
-	for _, dir := range append(all, dir) {
+	for _, dir := range append(all, unified) {
 		entries, _ := os.ReadDir(dir) // it may be gone already
 		for _, entry := range entries {
 			if !entry.IsDir() {
@@ -64,6 +66,9 @@ func (c Cgroup) Remove() error {
 				return err
 			}
 		}
+		if dir == unified && filepath.Ext(dir) == ".scope" {
+			continue
+		}
 		if err := removeCgroup(dir); err != nil {
 			return err
 		}
@@ -71,10 +76,13 @@ func (c Cgroup) Remove() error {
 	return nil
 }
 
+// isGone reports whether an error says that a cgroup has been removed, before or during the call.
+func isGone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENODEV) }
+
 func removeCgroup(dir string) error {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(5 * time.Millisecond) {
 		err := unix.Rmdir(dir)
-		if err == nil || errors.Is(err, unix.ENOENT) {
+		if err == nil || isGone(err) {
 			return nil
 		}
 		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {

@@ -41,7 +41,7 @@ func Create(spec Spec, root *Root) (_ *Container, err error) {
 	}
 	c := &Container{spec: spec, filter: sync.OnceValues(func() ([]byte, error) { return seccompFilter(spec.capabilities(), spec.NoSetID) })}
 	go c.filter() //nolint:errcheck // Start gets the result.
-	if c.container, err = libcontainer.Create(filepath.Join(stage, "state"), string(spec.Cgroup), config); err != nil {
+	if c.container, err = libcontainer.Create(filepath.Join(stage, "state"), filepath.Base(string(spec.Cgroup)), config); err != nil {
 		return nil, fmt.Errorf("create the container: %w", err)
 	}
 	if c.cgroups, err = manager.New(config.Cgroups); err == nil {

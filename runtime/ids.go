@@ -35,11 +35,17 @@ func idMappings(user int) []specs.LinuxIDMapping {
 	return mappings
 }
 
+// IdleCommand returns a command for a tiny process that does nothing until its standard input is closed.
+func IdleCommand() *exec.Cmd {
+	cmd := exec.Command(selfExe, argHold)
+	cmd.Env = []string{}
+	return cmd
+}
+
 // newIDMap returns a user namespace through which a mount shows count ids on disk, starting at from, as a
 // sandbox's ids starting at to. It maps no other ids, so no capability in the sandbox applies to their files.
 func newIDMap(from, to Owner, count int) (*os.File, error) {
-	holder := exec.Command(selfExe, argHold)
-	holder.Env = []string{}
+	holder := IdleCommand()
 	holder.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  unix.CLONE_NEWUSER,
 		UidMappings: []syscall.SysProcIDMap{{ContainerID: from.UID, HostID: hostID(to.UID), Size: count}},

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/cgroup"
 )
 
 // listenerAt returns the process that listens at a socket of the lab's installation.
@@ -127,12 +128,7 @@ func (l *Lab) NetworkWorker(id string) (int, error) {
 }
 
 // cgroupDir returns the sandbox's directory in the cgroup v2 hierarchy.
-func cgroupDir(id string) string {
-	if _, err := os.Stat("/sys/fs/cgroup/unified"); err == nil {
-		return "/sys/fs/cgroup/unified/sbxd-" + id
-	}
-	return "/sys/fs/cgroup/sbxd-" + id
-}
+func cgroupDir(id string) string { return cgroup.Dir(cgroup.Of(id)) }
 
 // Unconfined lists the ways in which a process is root, or could act like it. A worker has none.
 func Unconfined(pid int) (ways []string, err error) {

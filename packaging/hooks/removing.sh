@@ -12,7 +12,8 @@ live=/run/sbxd/sbxd.sock.d/sandboxes
 if [ -n "$(ls $live 2>/dev/null)" ]; then
 	echo "sbxd: stopping the sandboxes that are running" >&2
 	sbxd ls >/dev/null || true # which starts the service
-	for sandbox in "$live"/*; do
+	[ ! -d /run/systemd/system ] || systemctl stop sbxd.slice || true
+	for sandbox in "$live"/*; do # those that have no scope
 		for procs in "/sys/fs/cgroup/sbxd-${sandbox##*/}/supervisor/cgroup.procs" "/sys/fs/cgroup/unified/sbxd-${sandbox##*/}/supervisor/cgroup.procs"; do
 			[ ! -e "$procs" ] || while read -r pid; do kill -TERM "$pid" || true; done <"$procs"
 		done
@@ -22,4 +23,4 @@ if [ -n "$(ls $live 2>/dev/null)" ]; then
 		sleep 1
 	done
 fi
-[ ! -d /run/systemd/system ] || systemctl stop sbxd.socket sbxd.service || true
+[ ! -d /run/systemd/system ] || systemctl stop sbxd.socket sbxd.service sbxd.slice || true

@@ -16,7 +16,7 @@ import (
 	"sbxd/internal/api/ids"
 	"sbxd/internal/files/changes"
 	"sbxd/internal/files/workspace"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/runtime"
 )
 
@@ -77,7 +77,7 @@ func (s *service) withWorker(conn *api.Conn, uid int, run func(context.Context, 
 		return err
 	}
 	defer func() {
-		err := spec.Cgroup(id).Remove()
+		err := cgroup.Remove(id)
 		if err == nil {
 			err = os.Remove(marker)
 		}
@@ -85,7 +85,12 @@ func (s *service) withWorker(conn *api.Conn, uid int, run func(context.Context, 
 			slog.Error("clean up after a worker", "id", id, "err", err)
 		}
 	}()
-	return run(ctx, spec.Cgroup(id))
+	releaseCgroup, err := cgroup.Reserve(id, fmt.Sprintf("sbxd file worker of user %d", uid), s.paths.State)
+	if err != nil {
+		return err
+	}
+	defer releaseCgroup()
+	return run(ctx, cgroup.Of(id))
 }
 
 // untilHangup returns a context that ends when the client closes the connection. It reads nothing, and a client that

@@ -86,6 +86,12 @@ func (s *service) startSupervisor(conn *api.Conn, dir string, job supervisor.Job
 		return nil, err
 	}
 	defer lock.Close()
+	description := fmt.Sprintf("sbxd sandbox %s of user %d", job.Spec.Name, job.Spec.Caller.UID)
+	release, err := cgroup.Reserve(job.Spec.ID, description, s.paths.State)
+	if err != nil {
+		return nil, err
+	}
+	defer release()
 	leaf, err := cgroup.New(spec.Cgroup(job.Spec.ID), "supervisor", supervisor.Memory)
 	if err != nil {
 		return nil, err
@@ -148,7 +154,7 @@ func (s *service) finalize(id string) {
 	}
 	defer close(other)
 	defer s.finalizing.Delete(id)
-	err := spec.Cgroup(id).Remove() // so that the workspace changes no more
+	err := cgroup.Remove(id) // so that the workspace changes no more
 	if err == nil {
 		err = supervisor.DiscardEmptyWorkspace(s.paths, id)
 	}
@@ -162,7 +168,7 @@ func (s *service) finalize(id string) {
 func (s *service) cleanUp(id string) {
 	s.finalize(id)
 	for _, step := range []func() error{
-		spec.Cgroup(id).Remove, // first, so that no process outlives its firewall
+		func() error { return cgroup.Remove(id) }, // first, so that no process outlives its firewall
 		func() error { return firewall.Remove(id) },
 		func() error { return os.RemoveAll(filepath.Join(s.paths.Pins(), id)) },
 		func() error { return disk.RemoveAll(filepath.Join(s.paths.Scratch(), id)) },

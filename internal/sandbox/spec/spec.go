@@ -14,6 +14,7 @@ import (
 	"sbxd/internal/policy"
 	"sbxd/internal/policy/config"
 	"sbxd/internal/sys/caller"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/runtime"
 )
 
@@ -135,7 +136,7 @@ func resolveLimits(run *api.Run, admin config.Limits) (runtime.Limits, error) {
 }
 
 // Cgroup returns the cgroup of the sandbox id.
-func Cgroup(id string) runtime.Cgroup { return runtime.Cgroup("sbxd-" + id) }
+func Cgroup(id string) runtime.Cgroup { return cgroup.Of(id) }
 
 // GitEnvironment says where a caller's git configuration is.
 func GitEnvironment(who caller.Caller, paths api.GitConfig) gitfiles.Environment {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,6 +28,8 @@ type client struct {
 	saved   chan bool
 	wake    chan struct{}
 	sending sync.Mutex
+
+	signalled atomic.Bool // it has passed on a signal to end
 
 	jobControl chan struct{} // closed once it has said that it continues a command that stops
 
@@ -76,6 +79,9 @@ func (c *client) follow() {
 		}
 		if input.Saved != nil && len(c.saved) == 0 {
 			c.saved <- *input.Saved
+		}
+		if signal := syscall.Signal(input.Signal); signal == syscall.SIGTERM || signal == syscall.SIGHUP {
+			c.signalled.Store(true)
 		}
 		c.starting.Lock()
 		if c.process != nil {

@@ -29,6 +29,7 @@ import (
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/policy/config"
 	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/install"
 	"sbxd/internal/sys/rpc"
 	"sbxd/internal/sys/undo"
@@ -63,6 +64,8 @@ type sandbox struct {
 	life    lifecycle
 	record  storedRecord
 	resumed bool
+
+	shutdown shutdown
 
 	// These are set while it is starting.
 	admin     config.Config
@@ -109,6 +112,7 @@ func Main() error {
 	terminate := make(chan os.Signal, 1)
 	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT)
 	go func() { <-terminate; s.stop(errors.New("its supervisor was told to end")) }()
+	s.watchShutdown()
 
 	service := os.Getppid()
 	s.supervise()
@@ -130,6 +134,7 @@ func newSandbox(job Job, conn *api.Conn) *sandbox {
 	s := &sandbox{spec: &job.Spec, session: job.Session, paths: job.Paths, ended: make(chan struct{})}
 	s.life.name, s.record.Record, s.resumed = s.spec.Name, job.Record, job.Resume
 	s.stopping, s.stop = context.WithCancelCause(context.Background())
+	s.shutdown.ask = func() (bool, error) { return cgroup.IsStopping(s.spec.ID) }
 	s.client = newClient(conn, s.spec, s.session.Records)
 	context.AfterFunc(s.client.present, func() { s.stop(errors.New("its client is gone")) })
 	return s

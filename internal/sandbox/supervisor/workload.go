@@ -69,7 +69,11 @@ func (s *sandbox) run(w *workload, command backend.Command, streams *runtime.Str
 
 // wait returns the first command's exit status, once all that it did is on record.
 func (s *sandbox) wait(w *workload) int {
-	defer context.AfterFunc(s.client.present, w.Kill)()
+	defer context.AfterFunc(s.client.present, func() {
+		if !s.shutdown.hasBegun() { // which kills clients too, and must leave the command its grace period
+			w.Kill()
+		}
+	})()
 	defer context.AfterFunc(s.stopping, func() {
 		w.process.Signal(syscall.SIGTERM, true)
 		time.AfterFunc(gracePeriod, w.Kill)

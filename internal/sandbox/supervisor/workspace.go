@@ -97,7 +97,11 @@ func (s *sandbox) finalize(status int) error {
 	if s.client.detached() || s.spec.NoPatch {
 		return w.Save()
 	}
-	taken, err := s.offerChanges()
+	var taken bool
+	var err error
+	if !s.endsAtShutdown() || w.Untouched() { // at a shutdown, the client and its patch may not last
+		taken, err = s.offerChanges()
+	}
 	if taken && !w.Keep {
 		if err := s.remove(); err != nil {
 			return err

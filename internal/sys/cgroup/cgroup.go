@@ -1,5 +1,5 @@
-// Package cgroup starts sbxd's own processes in cgroups below a sandbox's, each with a limit on its memory.
-// runtime.Cgroup.Remove kills and removes them all.
+// Package cgroup places a sandbox's cgroup, in a scope where systemd runs (scope.go). It starts sbxd's own processes in
+// cgroups below that, each with a limit on its memory.
 package cgroup
 
 import (
@@ -31,14 +31,11 @@ type Leaf struct {
 // New makes the cgroup name below parent, unless it is there. Its processes may use memory bytes together, and no swap.
 // Zero is no limit.
 func New(parent runtime.Cgroup, name string, memory int64) (*Leaf, error) {
-	top := mount
-	if !cgroups.IsCgroup2UnifiedMode() {
-		top += "/unified"
-	}
 	if !cgroups.IsCgroup2UnifiedMode() && !cgroups.IsCgroup2HybridMode() {
-		return nil, fmt.Errorf("cgroup v2 is mounted neither at %s nor at %s; mount it, or boot with systemd.unified_cgroup_hierarchy=1", mount, top)
+		return nil, fmt.Errorf("cgroup v2 is mounted neither at %s nor at %[1]s/unified; "+
+			"mount it, or boot with systemd.unified_cgroup_hierarchy=1", mount)
 	}
-	l := &Leaf{unified: filepath.Join(top, string(parent), name)}
+	l := &Leaf{unified: filepath.Join(Dir(parent), name)}
 	err := os.MkdirAll(l.unified, 0o755)
 	if err == nil && cgroups.IsCgroup2UnifiedMode() {
 		err = l.limitV2(memory)
