@@ -1,5 +1,6 @@
 #!/bin/bash
 # Boots Debian 12 with systemd and Docker in QEMU, with no network device, and runs guest.sh on the package.
+# After a shutdown, it boots the same disk again for rebooted.sh.
 # Usage: run.sh DEB WORKDIR KERNELDIR
 set -euo pipefail
 
@@ -25,26 +26,34 @@ cp "$deb" "$root/test/old.deb"
 dpkg-deb -R "$deb" "$root/test/new"
 sed -i 's/^Version: .*/&+upgrade/' "$root/test/new/DEBIAN/control"
 dpkg-deb -Znone -b "$root/test/new" "$root/test/new.deb" >/dev/null
-install "$here/guest.sh" "$root/test"
-cat >"$root/etc/systemd/system/test.service" <<-'UNIT'
+install "$here"/{lib,guest,rebooted}.sh "$root/test"
+cat >"$root/etc/systemd/system/test@.service" <<-'UNIT'
 	[Unit]
-	SuccessAction=poweroff-immediate
+	Wants=network.target sockets.target
+	After=sockets.target
+	SuccessAction=poweroff
 	FailureAction=poweroff-immediate
 	[Service]
 	Type=oneshot
-	ExecStart=/test/guest.sh
+	ExecStart=/test/%i.sh
 	StandardOutput=tty
 UNIT
 rm -f "$work/disk"
 mkfs.ext4 -q -d "$root" "$work/disk" 4G >/dev/null
 trap 'rm -f "$work/disk"' EXIT
 
-# The kernel has NVMe built in, so it needs no initramfs. For why there is one CPU, see ../kernels/run.sh.
-timeout 30m qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m 2048 -nic none -nographic -no-reboot \
-	-drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,serial=1,drive=disk -kernel "$kernel"/boot/vmlinuz-* \
-	-append 'root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 systemd.unit=test.service systemd.show_status=0' </dev/null |
-	stdbuf -oL tr -d '\r' | tee "$work/log" | sed -un 's/.*\(== systemd\)/\1/; /^== systemd/,$p'
-if ! grep -qx 'all is well' "$work/log"; then
-	echo "the package failed; see $work/log" >&2
-	exit 1
-fi
+# boot SCRIPT [KERNEL ARGUMENTS]
+boot() {
+	local log=$work/$1.log
+	# The kernel has NVMe built in, so it needs no initramfs. For why there is one CPU, see ../kernels/run.sh.
+	timeout 30m qemu-system-x86_64 -accel tcg -cpu max -smp 1 -m 2048 -nic none -nographic -no-reboot \
+		-drive "file=$work/disk,format=raw,if=none,id=disk,cache=unsafe" -device nvme,serial=1,drive=disk -kernel "$kernel"/boot/vmlinuz-* \
+		-append "root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet panic=-1 systemd.unit=test@$1.service systemd.show_status=0 ${*:2}" </dev/null |
+		stdbuf -oL tr -d '\r' | tee "$log" | sed -un 's/.*\(== systemd\)/\1/; /^== systemd/,$p'
+	if ! grep -qx 'all is well' "$log"; then
+		echo "the package failed; see $log" >&2
+		exit 1
+	fi
+}
+boot guest
+boot rebooted systemd.unified_cgroup_hierarchy=0
