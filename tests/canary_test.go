@@ -140,14 +140,11 @@ func TestKillingTheFileWorkerFailsOnlyThatStart(t *testing.T) {
 	cmd := ann.command("sbxd run --name box --workspace rw touch ran")
 	cmd.Stderr = &stderr
 	require.NoError(t, cmd.Start())
-	workers := func(id string) string {
-		return w.host("cat /sys/fs/cgroup/sbxd-" + id + "/rootfs/cgroup.procs /sys/fs/cgroup/unified/sbxd-" + id + "/rootfs/cgroup.procs || true")
-	}
 	var id string
 	var pid int
 	w.eventually(func() (err error) {
 		if id, err = os.Readlink(w.Paths.NameLink(int(ann.uid), "box")); err == nil {
-			pid, err = strconv.Atoi(strings.TrimSpace(workers(id)))
+			pid, err = strconv.Atoi(processesIn(id, "rootfs"))
 		}
 		return err
 	})
@@ -169,7 +166,7 @@ func TestKillingTheFileWorkerFailsOnlyThatStart(t *testing.T) {
 
 	ann.does("sbxd run -d --name box")
 	id = w.listed()[0].ID
-	require.Empty(t, workers(id), "the worker has ended before the command starts")
+	require.Empty(t, processesIn(id, "rootfs"), "the worker has ended before the command starts")
 	ann.does("sbxd rm -f box")
 	w.requireClean(id)
 }

@@ -30,13 +30,6 @@ func (w world) requireClean(ids ...string) {
 	require.NotContains(w.t, w.host("cat /proc/self/mountinfo"), w.Paths.Run())
 }
 
-// requireNoCgroup also shows that no process and no hook is left.
-func (w world) requireNoCgroup(id string) {
-	v1, _ := filepath.Glob("/sys/fs/cgroup/*/sbxd-" + id)
-	require.Empty(w.t, v1)
-	require.NoDirExists(w.t, "/sys/fs/cgroup/sbxd-"+id)
-}
-
 func TestAFaultAtAnyStep(t *testing.T) {
 	w := newWorld(t)
 	faults := filepath.Dir(w.write("faults/steps", ""))

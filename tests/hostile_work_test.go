@@ -87,9 +87,7 @@ type changesWorker struct {
 
 // inCgroup returns the paths at which a file of the worker's cgroup exists, in either version of cgroups.
 func (c changesWorker) inCgroup(file string) []string {
-	v1, _ := filepath.Glob("/sys/fs/cgroup/*/sbxd-" + c.id + "/changes/" + file)
-	v2, _ := filepath.Glob("/sys/fs/cgroup/sbxd-" + c.id + "/changes/" + file)
-	return append(v1, v2...)
+	return sandboxCgroupFiles(c.id, "changes", file)
 }
 
 // catchWorker stops the next of this lab's workers that has read a megabyte.

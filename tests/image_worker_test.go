@@ -21,16 +21,6 @@ import (
 	"sbxd/internal/lab"
 )
 
-// sandboxCgroupFiles returns those of the files that exist in a leaf of the sandbox's cgroup, in any hierarchy.
-func sandboxCgroupFiles(id, leaf string, names ...string) (paths []string) {
-	for _, name := range names {
-		for _, top := range []string{"/sys/fs/cgroup", "/sys/fs/cgroup/*"} {
-			paths = append(paths, must(filepath.Glob(filepath.Join(top, "sbxd-"+id, leaf, name)))...)
-		}
-	}
-	return paths
-}
-
 func TestImageWorkerIsConfinedAndCanBeKilled(t *testing.T) {
 	w := newWorld(t)
 	r := w.serveRegistry()

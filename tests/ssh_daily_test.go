@@ -204,8 +204,7 @@ func TestSSHAgentSurvivesBadMessagesAndItsWorkersEnd(t *testing.T) {
 s.connect(os.environ["SSH_AUTH_SOCK"]); s.sendall(b"\xff" * 4); print(s.recv(9))'`))
 	require.Equal(t, "100\n", ann.does(`sbxd exec box sh -c 'for i in $(seq 100); do ssh-add -l & done; wait' | grep -c my-key`))
 
-	cgroup := "sbxd-" + ann.listed()[0].ID + "/ssh-agent/cgroup.procs"
-	pid := strings.TrimSpace(ann.host("cat /sys/fs/cgroup/" + cgroup + " /sys/fs/cgroup/unified/" + cgroup + " 2>/dev/null | tail -1"))
+	pid := processesIn(ann.listed()[0].ID, "ssh-agent")
 	require.Regexp(t, `Uid:\t\d{10}\t4201\t(?s:.*)Seccomp:\t2`, ann.host("cat /proc/"+pid+"/status"))
 	ann.host("kill -9 " + pid)
 	ann.eventually(func() error { return ann.command("sbxd exec box ssh-add -l").Run() })

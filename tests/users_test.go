@@ -92,7 +92,8 @@ func TestUsingSbxdDoesNotMakeYouRoot(t *testing.T) {
 	w.host("mkdir ../roots; cd ../roots; echo public >public; echo hunter2 >private; chmod 600 private")
 	roots := w.Dir + "/roots"
 	ann.does("sbxd run -d --name box")
-	pid := strings.TrimSpace(w.host("cat /sys/fs/cgroup/sbxd-" + w.listed()[0].ID + "/workload/cgroup.procs /sys/fs/cgroup/unified/sbxd-" + w.listed()[0].ID + "/workload/cgroup.procs 2>/dev/null | tail -1"))
+	pids := strings.Fields(processesIn(w.listed()[0].ID, "workload"))
+	pid := pids[len(pids)-1]
 	throughProc := "/proc/" + pid + "/root" + theirs
 	require.FileExists(t, throughProc+"/file")
 

@@ -23,6 +23,7 @@ import (
 
 	"sbxd/internal/lab"
 	"sbxd/internal/lab/nstest"
+	"sbxd/internal/sys/cgroup"
 )
 
 func TestMain(m *testing.M) {
@@ -260,6 +261,7 @@ func (h *host) requireClean(ids ...string) {
 	patterns := []string{h.Paths.Workspaces() + "/*"}
 	for _, id := range ids {
 		patterns = append(patterns, "/sys/fs/cgroup/sbxd-"+id, "/sys/fs/cgroup/*/sbxd-"+id)
+		patterns = append(patterns, cgroup.Dir(cgroup.Of(id))+"/*/cgroup.procs") // systemd removes the scope itself
 	}
 	for _, pattern := range patterns {
 		found, _ := filepath.Glob(pattern)
