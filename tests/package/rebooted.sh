@@ -12,7 +12,7 @@ echo "== the sandboxes were stopped before the service, the network and their fi
 declare stops unit
 stops=$(journalctl -b -1 -o cat --output-fields=UNIT JOB_TYPE=stop)
 same 3 "$(grep '^sbxd-.*scope$' <<<"$stops" | tail -n 6 | sort -u | wc -l)"
-for unit in sbxd.service network.target var-lib-sbxd.mount; do
+for unit in sbxd.service network.target local-fs.target var-lib-sbxd.mount; do
 	same "$unit" "$(tac <<<"$stops" | grep -E "^(sbxd-.*scope|$unit)$" | sed -n 1p)"
 done
 same '' "$(journalctl -b -1 -o cat | grep -E 'sbxd.*(timed out|Failed)|Failed.*sbxd')"
@@ -24,6 +24,9 @@ done
 same '' "$(ls)"
 as member sbxd start killed sleep 1000 >/dev/null
 same 'work farewell' "$(as member sbxd exec killed cat result signalled | xargs)"
+as member sbxd apply detached >/dev/null
+same 'work farewell' "$(cat result signalled | xargs)"
+rm result signalled
 
 echo "== a scope with hybrid cgroups"
 start_stubborn hybrid --memory 64m --pids 50 --allow 203.0.113.10:8080

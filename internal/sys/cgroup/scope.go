@@ -20,6 +20,9 @@ import (
 
 const slice = "sbxd.slice"
 
+// stoppedLater has the units that a shutdown stops only once every sandbox has ended.
+var stoppedLater = []string{"sbxd.service", "network.target", "nss-lookup.target", "local-fs.target", "remote-fs.target"}
+
 // How long systemd may take to start a scope, which waits for the units before it, and to answer a question.
 const startTimeout, queryTimeout = time.Minute, 10 * time.Second
 
@@ -73,8 +76,8 @@ func Remove(id string) error {
 	return errors.Join(Of(id).Remove(), topLevel(id).Remove())
 }
 
-// Reserve makes Of(id) ready for New. Under systemd, it starts the scope, which will be stopped before the network, the
-// service and the filesystem of stateDir. A scope ends with its last process, so an idle one is in it until release.
+// Reserve makes Of(id) ready for New. Under systemd, it starts the scope, which is stopped before the filesystem of
+// stateDir is unmounted. A scope ends with its last process, so an idle one is in it until release.
 func Reserve(id, description, stateDir string) (release func(), err error) {
 	if sliceCgroup() == "" {
 		return func() {}, nil
@@ -99,7 +102,7 @@ func Reserve(id, description, stateDir string) (release func(), err error) {
 	defer cancel()
 	err = systemd.System.Start(ctx, systemd.Scope{
 		Name: scopeName(id), Slice: slice, Description: description, PID: holder.Process.Pid,
-		After: []string{"network.target", "nss-lookup.target", "sbxd.service"}, Dir: stateDir,
+		After: stoppedLater, Dir: stateDir,
 	})
 	if err == nil {
 		err = moveBelow(Of(id), holder.Process.Pid)
