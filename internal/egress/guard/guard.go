@@ -76,6 +76,7 @@ func (g *Guard) openKeys(ctx context.Context) (err error) {
 	host := keys.Host{
 		Caller: c.Caller, Env: c.HostEnv, Store: keys.OpenStore(c.Paths, c.Caller.UID),
 		Transport: tokenworker.Transport{Caller: c.Caller, Cgroup: c.Cgroup, Admin: c.Admin},
+		Logins:    c.Paths.Logins(c.Caller.UID), Notice: c.Notice,
 	}
 	g.keys, err = keys.Open(ctx, host, c.Credentials, c.Secrets)
 	if err != nil {
@@ -101,5 +102,9 @@ func (g *Guard) FilterEnv(env []string) ([]string, error) { return g.keys.Guard(
 // files and to key commands, which it must not change.
 func (g *Guard) KeyFiles() (secret, trusted []string) { return g.keys.Files, g.keys.Trusted }
 
-// Close returns when every record is stored. The log of a sandbox whose command never ran is removed if it is empty.
-func (g *Guard) Close(ran bool) { g.journal.close(ran) }
+// Close returns when every record and every new refresh token is stored. The log of a sandbox whose command never ran
+// is removed if it is empty.
+func (g *Guard) Close(ran bool) {
+	g.keys.Close()
+	g.journal.close(ran)
+}

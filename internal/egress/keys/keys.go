@@ -30,6 +30,7 @@ type Ring struct {
 	keys     map[string]heldKey // not changed after Open
 	leftOut  []leftOutKey
 	withheld []string // the names of variables that are not passed to the sandbox
+	renewals renewals
 }
 
 type heldKey struct {
@@ -42,8 +43,10 @@ type heldKey struct {
 // Open fetches every key, so that one that is missing stops the run before it starts.
 func Open(ctx context.Context, host Host, credentials map[string]policy.Credential, secrets map[string]*policy.Secret) (*Ring, error) {
 	r := &Ring{Credentials: map[string]policy.Credential{}, keys: map[string]heldKey{}}
+	host.renewals = &r.renewals
 	for _, name := range slices.Sorted(maps.Keys(credentials)) {
 		if err := r.add(ctx, host, name, credentials[name], secrets[name]); err != nil {
+			r.Close()
 			var code api.Code
 			if isMissing(err) {
 				code = api.NotFound
@@ -70,7 +73,7 @@ func (r *Ring) add(ctx context.Context, host Host, name string, c policy.Credent
 		return err
 	}
 	key := creds.NewKey(name, c.Placeholder(name), source)
-	token, err := key.Get(ctx)
+	token, err := host.firstToken(ctx, key)
 	if isMissing(err) && c.Optional && secret == nil {
 		r.Missing = append(r.Missing, name)
 		return nil

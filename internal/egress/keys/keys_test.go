@@ -26,7 +26,7 @@ func (s server) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 func newHost(t *testing.T, env ...string) Host {
-	return Host{Caller: caller.Caller{UID: os.Geteuid(), Home: t.TempDir()}, Env: env, Store: Store{t.TempDir()}}
+	return Host{Caller: caller.Caller{UID: os.Geteuid(), Home: t.TempDir()}, Env: env, Store: Store{t.TempDir()}, Logins: t.TempDir()}
 }
 
 // openOne opens a credential called "key", which goes to *.test in X-Key.

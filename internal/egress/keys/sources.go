@@ -7,16 +7,13 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"sbxd/creds"
@@ -37,6 +34,10 @@ type Host struct {
 	Env       []string // the caller's
 	Store     Store
 	Transport http.RoundTripper // to token servers; nil for the default
+	Logins    string            // the directory through which the caller's sandboxes share renewals
+	Notice    func(line string) // may be nil, and must not block
+
+	renewals *renewals // set by Open
 }
 
 func (h Host) getenv(name string) string {
@@ -194,39 +195,4 @@ func (h Host) readFile(path string) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return text, nil
-}
-
-func (h Host) oauth2Source(o *policy.OAuth2) (creds.Source, error) {
-	part := func(s *policy.Secret) (*creds.Key, error) {
-		if s == nil {
-			return nil, nil
-		}
-		source, err := h.source(s)
-		return creds.NewKey("", "", source), err
-	}
-	clientSecret, err1 := part(o.ClientSecret)
-	refreshToken, err2 := part(o.RefreshToken)
-	grant := creds.OAuth2{
-		TokenURL: o.TokenURL, ClientID: o.ClientID, Scopes: o.Scopes, Params: url.Values{}, ClientSecret: clientSecret, RefreshToken: refreshToken,
-		Transport: h.Transport,
-	}
-	for name, value := range o.Params {
-		grant.Params.Set(name, value)
-	}
-	switch from := o.RefreshToken; {
-	case from == nil:
-	case from.Stored != "":
-		grant.Rotated = func(token string) error { return h.Store.Set(from.Stored, token, nil) }
-	case from.File != "":
-		grant.Rotated = func(token string) error {
-			return h.Caller.Do(func() error {
-				path, err := filepath.EvalSymlinks(h.Caller.Expand(from.File))
-				if err != nil {
-					return err
-				}
-				return renameio.WriteFile(path, []byte(token+"\n"), 0o600, renameio.WithTempDir(filepath.Dir(path)))
-			})
-		}
-	}
-	return grant.Source(), errors.Join(err1, err2)
 }

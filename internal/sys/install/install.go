@@ -69,6 +69,9 @@ func (p Paths) NameLink(uid int, name string) string {
 	return filepath.Join(p.Names(), fmt.Sprintf("%d.%s", uid, name))
 }
 
+// Logins has what a user's sandboxes share about the renewal of refresh tokens.
+func (p Paths) Logins(uid int) string { return filepath.Join(p.Run(), "logins", strconv.Itoa(uid)) }
+
 // Scratch has a directory for each sandbox, with what it wrote outside its workspace.
 func (p Paths) Scratch() string { return filepath.Join(p.State, "scratch") }
 
