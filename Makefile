@@ -73,6 +73,7 @@ test-network: deps
 
 test-kits: deps
 	scripts/deps.sh kits
+	scripts/playwright.sh
 	$(GO_TEST) -tags kits -count=1 -timeout 20m -run "^($$(scripts/tagged.sh kits))$$" ./tests
 
 test-released: build $(APIDIFF) $(RELEASED)
