@@ -38,7 +38,7 @@ type OAuth2 struct {
 
 // Source returns the grant as a source.
 func (o OAuth2) Source() Source {
-	var spent, successor string // in case the successor could not be stored
+	var spent, successor string // in case RefreshToken still gives the spent one
 	style := o.AuthStyle
 	return Source{Renewable: true, Fetch: func(ctx context.Context) (Token, error) {
 		config := clientcredentials.Config{TokenURL: o.TokenURL, ClientID: o.ClientID, Scopes: o.Scopes, EndpointParams: url.Values{}}
@@ -79,7 +79,6 @@ func (o OAuth2) Source() Source {
 				if err := o.Rotated(successor); err != nil {
 					return Token{}, fmt.Errorf("store the new refresh token: %w", err)
 				}
-				spent = ""
 			}
 		}
 		return Token{Value: token.AccessToken, Expires: token.Expiry}, nil

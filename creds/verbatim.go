@@ -44,7 +44,9 @@ func mustStayEncoded(r *http.Response) bool {
 	if r.ContentLength < 0 && slices.ContainsFunc(streamTypes, func(t string) bool { return strings.Contains(contentType, t) }) {
 		return false
 	}
-	return slices.Contains(codings(slices.Concat(r.Header["Cache-Control"], r.Request.Header["Cache-Control"])), "no-transform")
+	// The request's own no-transform does not count. A compressed size would tell the workload how near a key is to
+	// text that it has the server repeat.
+	return slices.Contains(codings(r.Header["Cache-Control"]), "no-transform")
 }
 
 func (m *masks) passVerbatim(r *http.Response, asked *part) error {

@@ -159,3 +159,15 @@ func TestARangeOfAnObject(t *testing.T) {
 		}
 	}
 }
+
+// The size of a compressed response that repeats both a key and a guess at it would tell how good the guess is.
+func TestAClientCannotAskForAResponseToStayCompressed(t *testing.T) {
+	answer := func(*http.Request) *http.Response {
+		return respond(http.Header{"Content-Encoding": {"gzip"}}, gzipped("text"))
+	}
+	request := get(t, "https://api.test/", http.Header{"Cache-Control": {"no-transform"}})
+	got, err := exchange(answer, Injection{Key: fixedKey(), Query: "key"}).RoundTrip(request)
+	require.NoError(t, err)
+	require.Empty(t, got.Header.Get("Content-Encoding"))
+	require.EqualValues(t, -1, got.ContentLength)
+}

@@ -83,5 +83,6 @@ func TestAWSKeysThatGiveWayStayOutside(t *testing.T) {
 		require.Empty(t, env)
 		_, err = ring.Guard([]string{"COPY=made-up-secret"})
 		require.ErrorContains(t, err, "COPY would carry the real key")
+		require.Contains(t, ring.FirstValues(), "made-up-secret", "the audit masks it in the command")
 	}
 }

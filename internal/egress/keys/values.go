@@ -7,5 +7,8 @@ func (r *Ring) FirstValues() (values []string) {
 	for _, held := range r.keys {
 		values = append(values, creds.Parts(held.first)...)
 	}
+	for _, key := range r.leftOut {
+		values = append(values, creds.Parts(key.value)...)
+	}
 	return values
 }
