@@ -14,7 +14,8 @@ declare -rA needs=(
 		iptables:/usr/sbin/iptables-legacy procps:/sbin/sysctl e2fsprogs:/sbin/mkfs.ext4
 		nftables:/usr/sbin/nft iproute2:/bin/ip ca-certificates:/etc/ssl/certs/ca-certificates.crt'
 	[network]='awscli:/usr/bin/aws'
-	[kits]='python3-pip:/usr/bin/pip3 python3-venv:/usr/share/doc/python3-venv cargo:/usr/bin/cargo maven:/usr/bin/mvn'
+	[kits]='python3-pip:/usr/bin/pip3 python3-venv:/usr/share/doc/python3-venv cargo:/usr/bin/cargo maven:/usr/bin/mvn
+		libnss3-tools:/usr/bin/certutil'
 	[kernels]='cpio:/bin/cpio kmod:/sbin/depmod xz-utils:/usr/bin/xz'
 	[qemu-amd64]='qemu-system-x86:/usr/bin/qemu-system-x86_64'
 	[qemu-arm64]='qemu-system-arm:/usr/bin/qemu-system-aarch64'

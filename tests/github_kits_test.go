@@ -59,7 +59,7 @@ func (w world) githubKeyStaysFrom(hosts ...string) {
 func TestGitHubKitReachesSSHRemotesOverHTTPS(t *testing.T) {
 	ann := githubUser(t)
 	root := ann.serveGit("github.com", githubBasic, "acme/api.git")
-	ann.does(initRepository + "; git remote add origin git@github.com:acme/api.git")
+	ann.does(initRepository + "git remote add origin git@github.com:acme/api.git")
 	ann.githubRun(`git push -q origin HEAD:fix
 		for url in ssh://git@github.com ssh://git@github.com:22 ssh://git@ssh.github.com:443 git+ssh://git@github.com; do
 			git ls-remote --exit-code $url/acme/api.git fix
