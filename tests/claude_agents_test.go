@@ -9,7 +9,6 @@ import (
 	"hash/crc32"
 	"io"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strings"
 	"testing"
@@ -68,7 +67,8 @@ func TestClaudesLoginIsFinishedInTheBrowserAndLasts(t *testing.T) {
 	u := newClaudeUser(t)
 	u.model("api.anthropic.com/v1/messages", "Authorization", "Bearer ", anthropic("Bash"))
 	u.Origin.HandleFunc("POST platform.claude.com/v1/oauth/token", func(rw http.ResponseWriter, r *http.Request) {
-		if body, _ := io.ReadAll(r.Body); !strings.Contains(string(body), "code-from-the-browser") {
+		// The browser must not have been sent to the sandbox's loopback.
+		if body, _ := io.ReadAll(r.Body); !regexp.MustCompile(`code-from-the-browser.*"redirect_uri":"https://`).Match(body) {
 			rw.WriteHeader(http.StatusBadRequest)
 			return
 		}
@@ -82,10 +82,8 @@ func TestClaudesLoginIsFinishedInTheBrowserAndLasts(t *testing.T) {
 
 	s := u.types("sbxd run --kit claude -- claude auth login")
 	s.shows(`(?i)paste code`)
-	address, err := url.Parse(regexp.MustCompile(`https://\S+`).FindString(s.screen()))
-	require.NoError(t, err)
-	require.Contains(t, address.Query().Get("redirect_uri"), "https://", "the browser must not be sent to the sandbox's loopback")
-	s.enter("code-from-the-browser#" + address.Query().Get("state"))
+	s.shows(`https://claude\S+/oauth/authorize`)
+	s.enter("code-from-the-browser#state")
 	s.ends()
 
 	u.claudeEdits(u.types("sbxd run --kit claude"))
@@ -113,7 +111,7 @@ func TestClaudeOnVertex(t *testing.T) {
 	u.model(host+"/v1/projects/my-project/", "Authorization", "Bearer ", anthropic("Bash"))
 	u.claudeUsesPolicy("### On Vertex AI")
 	u.does(`mkdir ../bin; printf '#!/bin/sh\n[ "$*" = "auth print-access-token" ] && echo ` + agentKey + `' >../bin/gcloud; chmod +x ../bin/gcloud`)
-	u.claudeEdits(u.types("PATH=$PATH:~/bin sbxd run --kit claude --policy ../cloud.json"))
+	u.claudeEdits(u.types("PATH=~/bin:$PATH sbxd run --kit claude --policy ../cloud.json"))
 	u.sentOnly(host, "/", "Authorization: Bearer "+agentKey)
 }
 

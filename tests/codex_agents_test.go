@@ -52,8 +52,8 @@ func TestCodexWithTheUsersSettingsInAnOddPlaceAndWithoutGitHub(t *testing.T) {
 		cp -a . '../a "b\é'; echo ` + agentKey + " | sbxd secret set openai")
 	s := u.types(`sbxd run --name box --kit codex --agent-settings --dir '../a "b\é' --patch sandbox-diff-1.patch`)
 	s.shows(` low · `)
-	u.awaitOutput("sbxd audit --denied 4201/box", `(?s)github.com/openai/plugins.git`)
-	u.awaitOutput("sbxd audit --denied 4201/box", `(?s)api.github.com/repos/openai/plugins`)
+	u.awaitOutput("sbxd audit --denied --json 4201/box", `"github.com".*"/openai/plugins.git`)
+	u.awaitOutput("sbxd audit --denied --json 4201/box", `"api.github.com".*"/repos/openai/plugins`)
 	u.codexEdits(s)
 	require.Empty(t, u.Origin.Requests("github.com"))
 
@@ -76,6 +76,8 @@ func TestCodexsLoginIsFinishedInTheBrowserAndLasts(t *testing.T) {
 	u.servesJSON("auth.openai.com/api/accounts/deviceauth/usercode", `{"device_auth_id": "1", "user_code": "ABCD-1234", "interval": "1"}`)
 	u.servesJSON("auth.openai.com/api/accounts/deviceauth/token",
 		`{"authorization_code": "code-from-the-browser", "code_challenge": "c", "code_verifier": "v"}`)
+	u.servesJSON("chatgpt.com/backend-api/wham/accounts/check", `{"default_account_id": "1", "account_ordering": ["1"], "accounts": [
+		{"id": "1", "structure": "personal", "workspace_backend_origin": "https://chatgpt.com", "account_routing_override": "NO_CONSTRAINT"}]}`)
 	u.model("chatgpt.com/backend-api/codex/responses", "Authorization", "Bearer ", openAI)
 	const status = "sbxd run --kit codex -- codex login status 2>&1"
 

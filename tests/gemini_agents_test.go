@@ -27,9 +27,8 @@ func (u agentUser) geminiEdits(s agentTerminal) {
 	s.shows(`Type your message`)
 	s.insists("fix the test", geminiEdge)
 	s.shows(`Allow once`)
-	s.keys("Enter")
-	s.shows(`✦ done`)
-	s.insists("/quit", geminiEdge)
+	s.presses("Enter", `✦ done`)
+	s.does(s.tmux + "send-keys C-d; sleep 0.3; " + s.tmux + "send-keys C-d")
 	s.ends()
 	u.hasTheEdit()
 }
@@ -88,7 +87,7 @@ func TestGeminisLoginIsFinishedInTheBrowserAndLasts(t *testing.T) {
 	require.Contains(t, address.Query().Get("redirect_uri"), "https://", "the browser must not be sent to the sandbox's loopback")
 	s.enter("code-from-the-browser")
 	s.shows(`Type your message`)
-	s.insists("/quit", geminiEdge)
+	s.does(s.tmux + "send-keys C-d; sleep 0.3; " + s.tmux + "send-keys C-d")
 	s.ends()
 
 	u.geminiEdits(u.types("sbxd run --kit gemini"))

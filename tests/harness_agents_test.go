@@ -131,6 +131,19 @@ func (s agentTerminal) insists(text, edge string) {
 	})
 }
 
+// presses repeats a key until the screen shows a pattern. Agents ignore keys for a moment after they draw a question.
+func (s agentTerminal) presses(key, pattern string) {
+	s.t.Helper()
+	s.eventually(func() error {
+		s.keys(key)
+		time.Sleep(500 * time.Millisecond)
+		if screen := s.screen(); !regexp.MustCompile(pattern).MatchString(screen) {
+			return fmt.Errorf("%s did not lead to %s:\n%s", key, pattern, screen)
+		}
+		return nil
+	})
+}
+
 // ends waits for the command line to succeed. No notice of a refusal may have been shown since the terminal was opened.
 func (s agentTerminal) ends() {
 	s.t.Helper()

@@ -15,7 +15,11 @@ func (in *instance) approveClaudeKey(ctx context.Context, volumes map[string]run
 	volume, found := volumes[lastValue(in.plan.Env, "CLAUDE_CONFIG_DIR")]
 	needsNoLogin := key+lastValue(in.plan.Access.Env(), "CLAUDE_CODE_OAUTH_TOKEN")+
 		lastValue(in.plan.Env, "CLAUDE_CODE_USE_BEDROCK")+lastValue(in.plan.Env, "CLAUDE_CODE_USE_VERTEX") != ""
-	if !found || !needsNoLogin {
+	if !found {
+		return
+	}
+	if !needsNoLogin {
+		_ = in.files.SkipClaudeWelcome(ctx, volume, in.plan.User.Owner) // Claude Code then asks
 		return
 	}
 	if err := in.files.ApproveClaudeKey(ctx, volume, key, in.plan.User.Owner); err != nil {

@@ -19,12 +19,14 @@ import (
 
 const (
 	claudeState     = ".claude.json"
+	claudeLogin     = ".credentials.json"
 	maxClaudeState  = 32 << 20
 	claudeKeySuffix = 20 // how many of a key's last characters Claude Code remembers it by
 )
 
 type claudeRequest struct {
 	Placeholder string
+	AfterLogin  bool
 	Owner       runtime.Owner
 }
 
@@ -33,12 +35,21 @@ const approveClaude rpc.Method[claudeRequest, rpc.None] = "approve claude"
 // ApproveClaudeKey answers Claude Code's first questions in the volume with its state. It would ask whether to use the
 // placeholder, with No as the default, and it has no setting or variable for the answer.
 func (w *Worker) ApproveClaudeKey(ctx context.Context, volume runtime.Tree, placeholder string, owner runtime.Owner) error {
+	return w.answerClaude(ctx, volume, claudeRequest{Placeholder: placeholder, Owner: owner})
+}
+
+// SkipClaudeWelcome spares a user who has logged in with `claude auth login` the first questions, which ask for that again.
+func (w *Worker) SkipClaudeWelcome(ctx context.Context, volume runtime.Tree, owner runtime.Owner) error {
+	return w.answerClaude(ctx, volume, claudeRequest{AfterLogin: true, Owner: owner})
+}
+
+func (w *Worker) answerClaude(ctx context.Context, volume runtime.Tree, request claudeRequest) error {
 	top, err := os.Open(volume.Path())
 	if err != nil {
 		return err
 	}
 	defer top.Close()
-	_, err = approveClaude.Call(ctx, w.process.Conn, claudeRequest{placeholder, owner}, top)
+	_, err = approveClaude.Call(ctx, w.process.Conn, request, top)
 	return w.process.Explain(err)
 }
 
@@ -48,6 +59,9 @@ func (r claudeRequest) approve(dir *os.File) error {
 	owner := r.Owner.OnHost()
 	if err := errors.Join(unix.Setfsgid(owner.GID), unix.Setfsuid(owner.UID)); err != nil {
 		return err
+	}
+	if r.AfterLogin && unix.Fstatat(int(dir.Fd()), claudeLogin, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
+		return nil
 	}
 	state, err := readClaudeState(dir)
 	if err != nil {
