@@ -202,6 +202,7 @@ const (
 	datapathMapFlowsV1         = "flows_v1"
 	datapathMapGrantsV1        = "grants_v1"
 	datapathMapHellosV1        = "hellos_v1"
+	datapathMapHomeV1          = "home_v1"
 	datapathMapNamesV1         = "names_v1"
 	datapathMapOwnersV1        = "owners_v1"
 	datapathMapRangesV1        = "ranges_v1"
@@ -291,6 +292,7 @@ type datapathMapSpecs struct {
 	FlowsV1    *ebpf.MapSpec `ebpf:"flows_v1"`
 	GrantsV1   *ebpf.MapSpec `ebpf:"grants_v1"`
 	HellosV1   *ebpf.MapSpec `ebpf:"hellos_v1"`
+	HomeV1     *ebpf.MapSpec `ebpf:"home_v1"`
 	NamesV1    *ebpf.MapSpec `ebpf:"names_v1"`
 	OwnersV1   *ebpf.MapSpec `ebpf:"owners_v1"`
 	RangesV1   *ebpf.MapSpec `ebpf:"ranges_v1"`
@@ -332,6 +334,7 @@ type datapathMaps struct {
 	FlowsV1    *ebpf.Map `ebpf:"flows_v1"`
 	GrantsV1   *ebpf.Map `ebpf:"grants_v1"`
 	HellosV1   *ebpf.Map `ebpf:"hellos_v1"`
+	HomeV1     *ebpf.Map `ebpf:"home_v1"`
 	NamesV1    *ebpf.Map `ebpf:"names_v1"`
 	OwnersV1   *ebpf.Map `ebpf:"owners_v1"`
 	RangesV1   *ebpf.Map `ebpf:"ranges_v1"`
@@ -346,6 +349,7 @@ func (m *datapathMaps) Close() error {
 		m.FlowsV1,
 		m.GrantsV1,
 		m.HellosV1,
+		m.HomeV1,
 		m.NamesV1,
 		m.OwnersV1,
 		m.RangesV1,

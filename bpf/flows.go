@@ -13,11 +13,12 @@ import (
 type Flow struct {
 	Conn
 	Local    netip.AddrPort
-	Lane     Lane // as it was when the connection began
-	Pending  bool // its first bytes have not been checked yet
-	Answered bool // the server has accepted it
-	Flushed  bool // the server has acknowledged the end of the client's stream
-	Orphaned bool // the workload has closed its socket
+	Lane     Lane   // as it was when the connection began
+	Pending  bool   // its first bytes have not been checked yet
+	Answered bool   // the server has accepted it
+	Flushed  bool   // the server has acknowledged the end of the client's stream
+	Orphaned bool   // the workload has closed its socket
+	NextIn   uint32 // the sequence number that follows what the server has sent
 	key      datapathFlowKey
 }
 
@@ -32,7 +33,7 @@ func (d *Datapath) Flows() ([]Flow, error) {
 		flows = append(flows, Flow{
 			Conn: f.Conn.decode(), Local: netip.AddrPortFrom(netip.AddrFrom16(key.Local.Bytes).Unmap(), key.LocalPort),
 			Pending: state == datapathFlowStateFLOW_HELLO, Answered: f.Answered != 0, Flushed: f.FinOutAcked != 0,
-			Orphaned: f.Orphaned != 0, Lane: Lane(f.Lane), key: *key,
+			Orphaned: f.Orphaned != 0, Lane: Lane(f.Lane), NextIn: f.BaseIn + uint32(f.Conn.BytesIn) + uint32(f.FinIn), key: *key,
 		})
 	})
 	return flows, err

@@ -25,6 +25,8 @@ const (
 	SettingTools         Setting = "tools"
 	SettingSSHAgent      Setting = "ssh-agent"
 	SettingAgentSettings Setting = "agent-settings"
+	SettingDocker        Setting = "docker"
+	SettingNested        Setting = "nested"
 )
 
 // withDefaults returns a copy of the options, in which the policy's "run" has filled in what they leave open.
@@ -35,12 +37,15 @@ func (o RunOptions) withDefaults(who caller.Caller, loaded *policy.Loader) (_ *R
 		o.Workspace = cmp.Or(o.Workspace, ShareMode(d.Workspace))
 	}
 	o.OnDeny = cmp.Or(o.OnDeny, OnDeny(d.OnDeny))
+	o.Isolation = cmp.Or(o.Isolation, Isolation(d.Isolation))
 	o.PIDs = cmp.Or(o.PIDs, d.PIDs)
 	useDefault(&o, SettingMemory, &o.Memory, d.Memory)
 	useDefault(&o, SettingCPUs, &o.CPUs, d.CPUs)
 	useDefault(&o, SettingTimeout, &o.Timeout, d.Timeout)
 	useDefault(&o, SettingInspect, &o.Policy.Inspect, d.Inspect)
 	useDefault(&o, SettingTools, &o.Tools, d.Tools)
+	useDefault(&o, SettingDocker, &o.Docker, d.Docker)
+	useDefault(&o, SettingNested, &o.Nested, d.Nested)
 	if os.Getenv("SSH_AUTH_SOCK") != "" {
 		useDefault(&o, SettingSSHAgent, &o.SSHAgent, d.SSHAgent)
 	} else if d.SSHAgent != nil && *d.SSHAgent && !slices.Contains(o.Explicit, SettingSSHAgent) {

@@ -45,6 +45,10 @@ type openFlags struct {
 	NoCache       bool            `json:"no-cache,omitempty"`
 	Image         *api.Image      `json:"image,omitempty"`
 
+	Isolation Isolation `json:"isolation,omitempty"`
+	Docker    bool      `json:"docker,omitempty"`
+	Nested    bool      `json:"nested,omitempty"`
+
 	Memory  int64         `json:"memory,omitempty"`
 	CPUs    float64       `json:"cpus,omitempty"`
 	PIDs    *int64        `json:"pids,omitempty"`
@@ -82,6 +86,7 @@ func newOpenFlags(who caller.Caller, project string, o *RunOptions) (f openFlags
 		OnDeny: o.OnDeny, Ports: convertAll(o.Ports, Port.wire), Env: api.Convert[api.Bytes](o.Env), User: o.User,
 		Workspace: o.Workspace, Hide: o.Hide, Mounts: convertAll(o.Mounts, mount), Volumes: convertAll(o.Volumes, volume),
 		AgentSettings: o.AgentSettings, Tools: o.Tools, SSHAgent: o.SSHAgent, NoCache: o.NoCache,
+		Isolation: o.Isolation, Docker: o.Docker, Nested: o.Nested,
 		Memory: o.Memory, CPUs: o.CPUs, PIDs: o.PIDs, Timeout: o.Timeout, Explicit: o.Explicit,
 	}
 	var imageErr, dirErr error
@@ -133,6 +138,7 @@ func (f openFlags) with(later openFlags) openFlags {
 
 		Inspect: f.Inspect || later.Inspect, AgentSettings: f.AgentSettings || later.AgentSettings,
 		Tools: f.Tools || later.Tools, SSHAgent: f.SSHAgent || later.SSHAgent, NoCache: f.NoCache || later.NoCache,
+		Docker: f.Docker || later.Docker, Nested: f.Nested || later.Nested, Isolation: cmp.Or(later.Isolation, f.Isolation),
 
 		OnDeny: cmp.Or(later.OnDeny, f.OnDeny), User: cmp.Or(later.User, f.User), WorkDir: cmp.Or(later.WorkDir, f.WorkDir),
 		Workspace: cmp.Or(later.Workspace, f.Workspace), Image: cmp.Or(later.Image, f.Image),
@@ -218,7 +224,7 @@ func (f openFlags) setIn(o *RunOptions) {
 	o.OnDeny, o.Env, o.User, o.WorkDir = f.OnDeny, text(f.Env), f.User, string(f.WorkDir)
 	o.Workspace, o.Hide, o.AgentSettings, o.Tools, o.SSHAgent = f.Workspace, f.Hide, f.AgentSettings, f.Tools, f.SSHAgent
 	o.Memory, o.CPUs, o.PIDs, o.Timeout, o.Explicit = f.Memory, f.CPUs, f.PIDs, f.Timeout, f.Explicit
-	o.NoCache = f.NoCache
+	o.NoCache, o.Isolation, o.Docker, o.Nested = f.NoCache, f.Isolation, f.Docker, f.Nested
 	o.Ports = convertAll(f.Ports, func(p api.Port) Port { return Port{Host: p.Host, Port: p.Port} })
 	o.Volumes = convertAll(f.Volumes, func(v policy.Volume) VolumeMount { return VolumeMount{Name: v.Name, Target: v.Target} })
 	o.Mounts = convertAll(f.Mounts, func(m api.Mount) Mount {

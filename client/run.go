@@ -18,6 +18,15 @@ import (
 	"sbxd/internal/policy"
 )
 
+// Isolation is what separates a sandbox from the host.
+type Isolation string
+
+// The choices.
+const (
+	IsolationContainer Isolation = "container" // namespaces and filters, on the host's kernel
+	IsolationVM        Isolation = "vm"        // a kernel of its own
+)
+
 // RunOptions describe a new sandbox and its command. With none set, it runs a shell with no network, in a private copy
 // of the current directory.
 type RunOptions struct {
@@ -60,6 +69,12 @@ type RunOptions struct {
 	Tools bool
 	// SSHAgent lets the sandbox list the keys of the ssh agent at $SSH_AUTH_SOCK, and sign with them.
 	SSHAgent bool
+	// Isolation says whether the sandbox shares the host's kernel. The default is the least that the administrator allows.
+	Isolation Isolation
+	// Docker gives the sandbox a Docker engine of its own. In a container, it implies Nested.
+	Docker bool
+	// Nested allows user namespaces in a container, for bubblewrap and Chromium. It exposes more of the host's kernel.
+	Nested bool
 	// NoCache leaves out the caches that tool kits keep for the project, so that no earlier run has a part in this one.
 	NoCache bool
 	// Image chooses the root filesystem. The default is the host's system.
@@ -226,6 +241,8 @@ func (c *Client) runRequest(o *RunOptions) (*api.Run, error) {
 		Credentials: loaded.Credentials,
 		Secrets:     loaded.Secrets,
 		HostEnv:     hostEnv(&loaded.File),
+
+		Isolation: policy.Isolation(o.Isolation), Docker: o.Docker, Nested: o.Nested,
 
 		Memory:    o.Memory,
 		CPUs:      o.CPUs,

@@ -27,25 +27,34 @@ type Container struct {
 	control   *net.UnixConn // to init
 	terminals *os.File      // its /dev/pts
 	ended     chan struct{} // closed when init has been reaped
-	entered   atomic.Bool   // by ExecAsRoot
+	entered   atomic.Bool   // by ExecAsRoot or ExecAsAdmin
 }
 
 // Create makes the container. Its init waits for Start.
-func Create(spec Spec, root *Root) (_ *Container, err error) {
-	if err := root.mountSysfs(spec.Network); err != nil {
-		return nil, err
+func Create(spec Spec, root *Root) (*Container, error) { return CreateWithFiles(spec, root, nil) }
+
+// FirstFile is the descriptor at which a container's commands find the first of the files that it was created with.
+const FirstFile = 5
+
+// CreateWithFiles is Create for a program that serves a sandbox, such as a hypervisor, and gets its devices and
+// sockets as open files.
+func CreateWithFiles(spec Spec, root *Root, files []*os.File) (_ *Container, err error) {
+	if spec.Network != nil {
+		if err := root.mountSysfs(spec.Network); err != nil {
+			return nil, err
+		}
 	}
 	config, err := spec.config(root)
 	if err != nil {
 		return nil, fmt.Errorf("describe the container: %w", err)
 	}
-	c := &Container{spec: spec, filter: sync.OnceValues(func() ([]byte, error) { return seccompFilter(spec.capabilities(), spec.NoSetID) })}
+	c := &Container{spec: spec, filter: sync.OnceValues(func() ([]byte, error) { return seccompFilter(spec) })}
 	go c.filter() //nolint:errcheck // Start gets the result.
-	if c.container, err = libcontainer.Create(filepath.Join(stage, "state"), filepath.Base(string(spec.Cgroup)), config); err != nil {
+	if c.container, err = libcontainer.Create(filepath.Join(stage, "state"), spec.part(), config); err != nil {
 		return nil, fmt.Errorf("create the container: %w", err)
 	}
 	if c.cgroups, err = manager.New(config.Cgroups); err == nil {
-		err = c.startInit()
+		err = c.startInit(files)
 	}
 	if err == nil && root.resumed {
 		err = root.checkShares(c.init.Pid, spec.User)
@@ -62,7 +71,16 @@ func Create(spec Spec, root *Root) (_ *Container, err error) {
 	return c, nil
 }
 
-func (c *Container) startInit() error {
+const mostFiles = 1 << 19 // some programs close every possible descriptor
+
+// OpenFilesLimit returns how many files a container's command can have open.
+func OpenFilesLimit() (uint64, error) {
+	var files unix.Rlimit
+	err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
+	return min(files.Max, mostFiles), err
+}
+
+func (c *Container) startInit(passed []*os.File) error {
 	control, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -73,17 +91,16 @@ func (c *Container) startInit() error {
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err != nil {
 		return err
 	}
-	const mostFiles = 1 << 19 // some programs close every possible descriptor
 	process := &libcontainer.Process{
 		Init: true, Args: []string{selfExe, argInit}, Env: []string{"HOME=/"}, Cwd: "/",
-		UID: c.spec.User.UID, GID: c.spec.User.GID, ExtraFiles: []*os.File{theirs},
+		UID: c.spec.User.UID, GID: c.spec.User.GID, ExtraFiles: append([]*os.File{theirs, theirs}, passed...), // init closes the second
 		Rlimits: []configs.Rlimit{{Type: unix.RLIMIT_NOFILE, Soft: min(files.Max, mostFiles), Hard: files.Max}},
 	}
 	if private, err := privateSelf(); err != nil {
 		return err
 	} else if private != nil {
 		defer private.Close()
-		process.ExtraFiles, process.Args[0] = append(process.ExtraFiles, private), "/proc/self/fd/4"
+		process.ExtraFiles[1], process.Args[0] = private, "/proc/self/fd/4"
 	}
 	if err := c.container.Start(process); err != nil {
 		return fmt.Errorf("start the container: %w", err)
@@ -125,6 +142,11 @@ func privateSelf() (*os.File, error) {
 
 // CgroupPath returns the cgroup v2 directory of the container's processes.
 func (c *Container) CgroupPath() string { return c.cgroups.Path("") }
+
+// OpenNetwork opens the container's network namespace.
+func (c *Container) OpenNetwork() (*os.File, error) {
+	return os.Open(fmt.Sprintf("/proc/%d/ns/net", c.init.Pid))
+}
 
 // Kill ends every process of the container.
 func (c *Container) Kill() {

@@ -16,7 +16,7 @@ const rootIsInside int32 = math.MaxInt32
 
 // NewRootStreams is NewStreams for ExecAsRoot. The container's user cannot open them.
 func (c *Container) NewRootStreams(terminal *Terminal) (*Streams, error) {
-	return c.newStreams(terminal, Owner{})
+	return newStreams(c.terminals, terminal, Owner{}.OnHost())
 }
 
 // ExecAsRoot is Exec as the sandbox's root, with the capabilities that installing packages takes.
@@ -28,20 +28,46 @@ func (c *Container) ExecAsRoot(command Command, streams *Streams) (*Process, err
 	if c.spec.User.UID == 0 {
 		return c.Exec(command, streams)
 	}
+	if err := c.announceRoot(); err != nil {
+		streams.closeInside()
+		return nil, err
+	}
+	return c.execEntering(command, streams, c.spec.capabilities())
+}
+
+// adminCapabilities are those of a container engine. They apply only to the container's own namespaces.
+var adminCapabilities = []string{
+	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_DAC_READ_SEARCH", "CAP_FOWNER", "CAP_FSETID", "CAP_IPC_LOCK", "CAP_KILL",
+	"CAP_MKNOD", "CAP_NET_ADMIN", "CAP_NET_BIND_SERVICE", "CAP_NET_RAW", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID",
+	"CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SYS_NICE", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
+}
+
+// ExecAsAdmin is ExecAsRoot for a container engine, and comes before Start. The engine can change the container's
+// mounts. So the container must be Nested, and be on a root from Root.On, whose own mounts are locked.
+func (c *Container) ExecAsAdmin(command Command, streams *Streams) (*Process, error) {
+	return c.execEntering(command, streams, adminCapabilities)
+}
+
+// announceRoot tells init, which must have been started, of processes that it cannot kill.
+func (c *Container) announceRoot() error {
+	if err := binary.Write(c.control, binary.NativeEndian, rootIsInside); err != nil {
+		return fmt.Errorf("start the command: %w", err)
+	}
+	return nil
+}
+
+func (c *Container) execEntering(command Command, streams *Streams, capabilities []string) (*Process, error) {
 	defer streams.closeInside()
 	filter, err := c.filter()
 	if err != nil {
 		return nil, err
-	}
-	if err := binary.Write(c.control, binary.NativeEndian, rootIsInside); err != nil {
-		return nil, fmt.Errorf("start the command: %w", err)
 	}
 	c.entered.Store(true)
 	control, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
-	err = errors.Join(c.enter(theirs), theirs.Close())
+	err = errors.Join(c.enter(theirs, capabilities), theirs.Close())
 	if err == nil {
 		err = sendCommand(control, filter, command, streams)
 	}
@@ -55,8 +81,7 @@ func (c *Container) ExecAsRoot(command Command, streams *Streams) (*Process, err
 	return newProcess(control, nil), nil
 }
 
-func (c *Container) enter(control *os.File) error {
-	all := c.spec.capabilities()
+func (c *Container) enter(control *os.File, all []string) error {
 	process := &libcontainer.Process{
 		Args: []string{selfExe, argEnter}, Env: []string{"HOME=/"}, Cwd: "/", ExtraFiles: []*os.File{control},
 		Capabilities: &configs.Capabilities{Bounding: all, Effective: all, Permitted: all},

@@ -304,7 +304,8 @@ static _Noreturn void be_init(void)
 	if (size <= 0 || files[DESCRIPTION] < 0)
 		_exit(EXIT_SBXD); /* The set-up was given up. */
 	take_streams(files);
-	if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ size / sizeof(filter[0]), filter }))
+	if (size >= sizeof(filter[0]) && /* A VM's commands get none. */
+	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ size / sizeof(filter[0]), filter }))
 		die("load the seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
 	run_command(files[DESCRIPTION]);
 }
@@ -317,6 +318,8 @@ __attribute__((constructor)) static void take_over(int argc, char **argv)
 	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_INIT) && getpid() == 1)
 		be_init();
 	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_ENTER) && getppid() == 0) /* Its parent is outside. */
+		be_init();
+	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_TEND))
 		be_init();
 	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_HOLD))
 		_exit(read(STDIN_FILENO, &byte, 1) < 0);

@@ -87,7 +87,11 @@ func (c *Container) Start(command Command, streams *Streams) (*Process, error) {
 	}
 	first := newProcess(c.control, c.ended)
 	first.entered = &c.entered
-	return first, sendCommand(c.control, filter, command, streams)
+	err = sendCommand(c.control, filter, command, streams)
+	if err == nil && c.entered.Load() {
+		_ = c.announceRoot() // the command may have ended already
+	}
+	return first, err
 }
 
 // Exec is Start for a further command.

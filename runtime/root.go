@@ -33,13 +33,15 @@ type Root struct {
 	resumed bool
 	etc     string // the cached tree with the copy of the host's /etc
 
-	mu     sync.Mutex
-	names  int
-	layers []uint64 // the mount ids of its overlays
-	listed []Layer
-	shares []specs.Mount
-	masked []string
-	held   []*os.File
+	mu      sync.Mutex
+	prefix  string // of its names on the stage
+	names   int
+	layers  []uint64 // the mount ids of its overlays
+	listed  []Layer
+	shares  []specs.Mount
+	masked  []string
+	held    []*os.File
+	devices []specs.LinuxDeviceCgroup
 }
 
 // NewRoot starts an empty root that keeps what is written to it in the directory scratch.

@@ -19,6 +19,7 @@ import (
 const (
 	argInit  = C.SBXD_ARG_INIT
 	argEnter = C.SBXD_ARG_ENTER
+	argTend  = C.SBXD_ARG_TEND
 	argHold  = C.SBXD_ARG_HOLD
 	selfExe  = "/proc/self/exe"
 )

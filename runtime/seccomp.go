@@ -42,8 +42,15 @@ var modeArguments = map[string]uint32{
 	"chmod": 1, "fchmod": 1, "fchmodat": 2, "fchmodat2": 2, "creat": 1, "mknod": 1, "mknodat": 2, "open": 2, "openat": 3,
 }
 
-func syscallRules(capabilities []string, noSetID bool) (map[string]syscallRule, error) {
-	profile, err := docker.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{Bounding: capabilities}}})
+// nestingCalls are what bubblewrap, Chromium's sandbox and container engines need. Each takes a capability, which the
+// workload has only in namespaces of its own.
+var nestingCalls = []string{
+	"clone", "clone3", "unshare", "setns", "sethostname", "setdomainname", "mount", "umount2", "pivot_root",
+	"open_tree", "move_mount", "fsopen", "fsconfig", "fsmount", "fspick", "mount_setattr",
+}
+
+func syscallRules(spec Spec) (map[string]syscallRule, error) {
+	profile, err := docker.GetDefaultProfile(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{Bounding: spec.capabilities()}}})
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +70,15 @@ func syscallRules(capabilities []string, noSetID bool) (map[string]syscallRule, 
 		socket.arguments = append(socket.arguments, argumentRule{0, math.MaxUint32, family, retAllow})
 	}
 	rules["socket"], rules["socketpair"] = socket, socket
-	if noSetID {
+	// With this flag alone, a thread only gets a working directory of its own.
+	rules["unshare"] = syscallRule{[]argumentRule{{0, math.MaxUint32, unix.CLONE_FS, retAllow}}, retEPERM}
+	if spec.Nested {
+		for _, name := range nestingCalls {
+			rules[name] = syscallRule{ret: retAllow}
+		}
+		rules["keyctl"] = syscallRule{ret: retENOSYS} // runc goes on without a keyring only after this error
+	}
+	if spec.NoSetID {
 		for name, i := range modeArguments {
 			rules[name] = syscallRule{[]argumentRule{{i, unix.S_ISUID | unix.S_ISGID, 0, retAllow}}, retEPERM}
 		}
@@ -94,12 +109,12 @@ func extend(rule syscallRule, s specs.LinuxSyscall) (syscallRule, error) {
 }
 
 // seccompProgram walks the numbers upwards, with one test for each run that has the same answer.
-func seccompProgram(capabilities []string, noSetID bool) ([]bpf.Instruction, error) {
+func seccompProgram(spec Spec) ([]bpf.Instruction, error) {
 	machine, err := arch.GetInfo("")
 	if err != nil {
 		return nil, err
 	}
-	byName, err := syscallRules(capabilities, noSetID)
+	byName, err := syscallRules(spec)
 	if err != nil {
 		return nil, err
 	}
@@ -148,8 +163,8 @@ func (r syscallRule) compile() (body []bpf.Instruction) {
 }
 
 // seccompFilter returns the program as an array of struct sock_filter.
-func seccompFilter(capabilities []string, noSetID bool) ([]byte, error) {
-	program, err := seccompProgram(capabilities, noSetID)
+func seccompFilter(spec Spec) ([]byte, error) {
+	program, err := seccompProgram(spec)
 	if err != nil {
 		return nil, err
 	}

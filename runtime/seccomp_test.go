@@ -15,7 +15,7 @@ import (
 
 func TestFilterIsAtLeastAsStrictAsDockers(t *testing.T) {
 	capabilities := (&Spec{}).capabilities()
-	program, err := seccompProgram(capabilities, false)
+	program, err := seccompProgram(Spec{})
 	require.NoError(t, err)
 	vm, err := bpf.NewVM(program)
 	require.NoError(t, err)

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path"
@@ -16,13 +17,21 @@ import (
 type Spec struct {
 	Hostname string
 	Cgroup   Cgroup
-	Network  *os.File // a network namespace, in which the container gets no capability
-	User     Owner
-	Limits   Limits
+	// Part names the container's cgroup below Cgroup, for a sandbox that has several. It is empty for the workload's.
+	Part string
+	// Network is a network namespace, in which the container gets no capability. With nil, it gets one of its own.
+	Network *os.File
+	User    Owner
+	Limits  Limits
 	// NoSetID keeps the workload from making setuid, setgid and file-capability programs.
 	// It must be set when the workload can write to a directory of the host.
 	NoSetID bool
+	// Nested lets the container make user namespaces, and mounts in those. It must not be combined with NoSetID,
+	// since an overlay copies a setuid file up as it is.
+	Nested bool
 }
+
+func (s *Spec) part() string { return cmp.Or(s.Part, workloadCgroup) }
 
 // Limits bounds a container. Zero means no limit.
 type Limits struct {
@@ -58,30 +67,42 @@ var (
 	readOnlyPaths = []string{"/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
 )
 
+// ownSysfs is for a container whose user namespace owns its network namespace.
+var ownSysfs = specs.Mount{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"nosuid", "noexec", "nodev", "ro"}}
+
 func (s *Spec) config(root *Root) (*configs.Config, error) {
 	capabilities := &specs.LinuxCapabilities{Bounding: s.capabilities()}
 	if s.User.UID == 0 {
 		capabilities.Effective, capabilities.Permitted = capabilities.Bounding, capabilities.Bounding
 	}
+	network, mounts := specs.LinuxNamespace{Type: specs.NetworkNamespace}, slices.Concat(systemMounts, root.shares)
+	if s.Network == nil {
+		mounts = slices.Insert(mounts, 0, ownSysfs)
+	} else {
+		network.Path = fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), s.Network.Fd())
+	}
+	masked, readOnly := slices.Concat(maskedPaths, root.masked), readOnlyPaths
+	if s.Nested { // The kernel mounts a new /proc or /sys only for those who can see all of one.
+		masked, readOnly = root.masked, nil
+	}
 	// Keyrings would count against one quota of 200 for all sandboxes. The container has the calling process's, and no system call for it.
 	return specconv.CreateLibcontainerConfig(&specconv.CreateOpts{CgroupName: string(s.Cgroup), NoNewKeyring: true, Spec: &specs.Spec{
 		Hostname: s.Hostname,
 		Root:     &specs.Root{Path: root.dir},
-		Mounts:   slices.Concat(systemMounts, root.shares),
+		Mounts:   mounts,
 		Process:  &specs.Process{NoNewPrivileges: true, Capabilities: capabilities},
 		Linux: &specs.Linux{
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.UserNamespace}, {Type: specs.MountNamespace}, {Type: specs.PIDNamespace},
-				{Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.CgroupNamespace},
-				{Type: specs.NetworkNamespace, Path: fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), s.Network.Fd())},
+				{Type: specs.IPCNamespace}, {Type: specs.UTSNamespace}, {Type: specs.CgroupNamespace}, network,
 			},
 			UIDMappings:       idMappings(s.User.UID),
 			GIDMappings:       idMappings(s.User.GID),
-			CgroupsPath:       path.Join("/", string(s.Cgroup), workloadCgroup),
-			Resources:         &specs.LinuxResources{Devices: []specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}},
+			CgroupsPath:       path.Join("/", string(s.Cgroup), s.part()),
+			Resources:         &specs.LinuxResources{Devices: append([]specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}, root.devices...)},
 			RootfsPropagation: "rprivate",
-			MaskedPaths:       slices.Concat(maskedPaths, root.masked),
-			ReadonlyPaths:     readOnlyPaths,
+			MaskedPaths:       masked,
+			ReadonlyPaths:     readOnly,
 		},
 	}})
 }

@@ -23,20 +23,20 @@ type Streams struct {
 
 // NewStreams makes the streams for Start or Exec. terminal is nil for pipes.
 func (c *Container) NewStreams(terminal *Terminal) (*Streams, error) {
-	return c.newStreams(terminal, c.spec.User)
+	return newStreams(c.terminals, terminal, c.spec.User.OnHost())
 }
 
-func (c *Container) newStreams(terminal *Terminal, user Owner) (s *Streams, err error) {
+// newStreams takes a pty from the devpts at terminals.
+func newStreams(terminals *os.File, terminal *Terminal, owner Owner) (s *Streams, err error) {
 	s = &Streams{}
 	if terminal != nil {
-		err = s.openPTY(c.terminals, *terminal)
+		err = s.openPTY(terminals, *terminal)
 	} else if s.inside[0], s.Stdin, err = os.Pipe(); err == nil {
 		s.Stdout, s.inside[1], err = os.Pipe()
 	}
 	if err == nil && s.inside[2] == nil {
 		s.Stderr, s.inside[2], err = os.Pipe()
 	}
-	owner := user.OnHost()
 	for _, f := range s.inside {
 		if err == nil {
 			err = f.Chown(owner.UID, -1) // or /dev/stdout could not be opened

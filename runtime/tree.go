@@ -25,7 +25,7 @@ func (r *Root) newName() string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.names++
-	return strconv.Itoa(r.names)
+	return r.prefix + strconv.Itoa(r.names)
 }
 
 // NewTree returns an empty directory in memory.

@@ -10,7 +10,11 @@ import (
 
 // View returns a detached mount of the container's root, with all that is mounted in it and masked in it. /proc, /sys
 // and /dev are empty there.
-func (c *Container) View(writable bool) (view *os.File, err error) {
+func (c *Container) View(writable bool) (*os.File, error) {
+	return c.view(func(root Tree) (*os.File, error) { return root.Detach(writable) })
+}
+
+func (c *Container) view(detach func(Tree) (*os.File, error)) (view *os.File, err error) {
 	err = onOwnThread(func() error {
 		if err := c.copyMountNamespace(); err != nil {
 			return fmt.Errorf("enter the sandbox's mounts: %w", err)
@@ -20,7 +24,7 @@ func (c *Container) View(writable bool) (view *os.File, err error) {
 				return fmt.Errorf("cover %s: %w", dir, err)
 			}
 		}
-		view, err = Tree{"/"}.Detach(writable)
+		view, err = detach(Tree{"/"})
 		return err
 	})
 	return view, err

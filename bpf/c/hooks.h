@@ -20,26 +20,27 @@ struct socket {
 
 MAP(BPF_MAP_TYPE_SK_STORAGE, sockets_v1, int, struct socket, 0);
 
+/* The cookie of the sandbox's network namespace, or zero if the workload can make no other. */
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u64);
+} home_v1 SEC(".maps");
+
 static __always_inline int refuse(int error)
 {
 	bpf_set_retval(-error);
 	return REFUSE;
 }
 
-static __always_inline void current_process(struct process *who)
+/* Says whether the socket is in a network namespace that the workload has made, from which nothing leads out. */
+static __always_inline bool is_nested(void *ctx)
 {
-	who->pid = bpf_get_current_pid_tgid() >> 32;
-	bpf_get_current_comm(who->comm, sizeof(who->comm));
-}
+	__u32 zero = 0;
+	__u64 *home = bpf_map_lookup_elem(&home_v1, &zero);
 
-/* The unspecified address also leads to the loopback. */
-static __always_inline bool is_loopback(const struct addr *a)
-{
-	const __be32 *w = words(a);
-
-	if (is_ipv4(a))
-		return a->bytes[12] == 127 || !w[3];
-	return !w[0] && !w[1] && !w[2] && bpf_ntohl(w[3]) <= 1;
+	return home && *home && *home != bpf_get_netns_cookie(ctx);
 }
 
 static __always_inline void get_peer(struct bpf_sock_addr *ctx, bool ipv6, struct endpoint *e)
@@ -83,7 +84,7 @@ static __always_inline int route(struct bpf_sock_addr *ctx, bool ipv6, bool conn
 
 	bool tcp = connecting && to.proto == IPPROTO_TCP; /* Only UDP comes by way of sendmsg: less to verify at each start. */
 
-	if (is_loopback(&to.addr))
+	if (is_loopback(&to.addr) || is_nested(ctx))
 		return ALLOW;
 	current_process(&who);
 	if (to.port == 53) {
@@ -114,10 +115,7 @@ static __always_inline int route(struct bpf_sock_addr *ctx, bool ipv6, bool conn
 
 	struct endpoint ours = { .port = port };
 
-	if (is_ipv4(&to.addr))
-		set_ipv4(&ours.addr, bpf_htonl(INADDR_LOOPBACK));
-	else
-		ours.addr.bytes[15] = 1;
+	set_loopback(&ours.addr, !is_ipv4(&to.addr));
 	s->steered = to;
 	set_peer(ctx, ipv6, &ours);
 	return ALLOW;
@@ -188,7 +186,7 @@ SEC("cgroup/sock_create")
 int sock_create(struct bpf_sock *sk)
 {
 	if ((sk->type == SOCK_STREAM && sk->protocol == IPPROTO_TCP) ||
-	    (sk->type == SOCK_DGRAM && sk->protocol == IPPROTO_UDP))
+	    (sk->type == SOCK_DGRAM && sk->protocol == IPPROTO_UDP) || is_nested(sk))
 		return ALLOW;
 	return refuse(EPROTONOSUPPORT);
 }

@@ -216,6 +216,12 @@ static __always_inline struct counters *counters(void)
 	return bpf_map_lookup_elem(&counters_v1, &zero);
 }
 
+static __always_inline void current_process(struct process *who)
+{
+	who->pid = bpf_get_current_pid_tgid() >> 32;
+	bpf_get_current_comm(who->comm, sizeof(who->comm));
+}
+
 static __always_inline __u64 next_id(void)
 {
 	struct counters *c = counters();

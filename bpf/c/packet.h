@@ -53,6 +53,31 @@ static __always_inline bool is_ipv4(const struct addr *a)
 	return !words(a)[0] && !words(a)[1] && words(a)[2] == bpf_htonl(0xffff);
 }
 
+/* The unspecified address also leads to the loopback. */
+static __always_inline bool is_loopback(const struct addr *a)
+{
+	const __be32 *w = words(a);
+
+	if (is_ipv4(a))
+		return a->bytes[12] == 127 || !w[3];
+	return !w[0] && !w[1] && !w[2] && bpf_ntohl(w[3]) <= 1;
+}
+
+/* The address must be zero. */
+static __always_inline void set_loopback(struct addr *a, bool ipv6)
+{
+	if (ipv6)
+		a->bytes[15] = 1;
+	else
+		set_ipv4(a, bpf_htonl(INADDR_LOOPBACK));
+}
+
+static __always_inline bool same_addr(const struct addr *a, const struct addr *b)
+{
+	return !((words(a)[0] ^ words(b)[0]) | (words(a)[1] ^ words(b)[1]) | (words(a)[2] ^ words(b)[2]) |
+		 (words(a)[3] ^ words(b)[3]));
+}
+
 /*
  * Fills p, which must be zero, from the IP packet at off. It fails on what could hide a destination or shift the
  * payload: fragments, IP options, and lengths that disagree. An IPv6 extension header reads as another protocol.
@@ -119,8 +144,8 @@ static __always_inline bool parse_packet(struct __sk_buff *skb, __u32 off, enum 
 }
 
 /* Replaces the Ethernet frame that p describes by a bare reset that travels in direction dir. */
-static __noinline bool write_reset(struct __sk_buff *skb, const struct packet *p, enum direction dir, __u32 seq,
-				   __u32 ack)
+static __noinline __attribute__((unused)) bool write_reset(struct __sk_buff *skb, const struct packet *p,
+							   enum direction dir, __u32 seq, __u32 ack)
 {
 	bool out = dir == OUTBOUND;
 	struct addr addrs[2] = { out ? p->key.local : p->key.remote.addr, out ? p->key.remote.addr : p->key.local };

@@ -16,7 +16,7 @@ func markExplicit(flags *pflag.FlagSet, o *client.RunOptions) {
 	}
 	for _, setting := range []client.Setting{
 		client.SettingMemory, client.SettingCPUs, client.SettingTimeout, client.SettingInspect,
-		client.SettingTools, client.SettingSSHAgent, client.SettingAgentSettings,
+		client.SettingTools, client.SettingSSHAgent, client.SettingAgentSettings, client.SettingDocker, client.SettingNested,
 	} {
 		if flags.Changed(string(setting)) {
 			o.Explicit = append(o.Explicit, setting)

@@ -15,6 +15,8 @@ import (
 
 	"sbxd/client"
 	"sbxd/internal/api"
+	"sbxd/internal/backend/docker"
+	"sbxd/internal/backend/vm/guest"
 	"sbxd/internal/cli/ondemand"
 	"sbxd/internal/egress/awskeys"
 	"sbxd/internal/sandbox/builtin"
@@ -31,6 +33,8 @@ type exitStatus int
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
 func main() {
+	guest.Main()
+	docker.Main()
 	worker.Main(workers...)
 	builtin.Main()
 	awskeys.Main()

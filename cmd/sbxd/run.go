@@ -59,6 +59,9 @@ func (f *runFlags) register(flags *pflag.FlagSet) {
 	flags.StringVarP(&o.WorkDir, "workdir", "w", "", "start the command in `DIR`; a relative one is from your directory")
 	flags.BoolVar(&o.NoCache, "no-cache", false, "do without the downloads that kits cache for the project")
 	flags.StringVar(&o.User, "user", "", "with `root`, run as the sandbox's root")
+	flags.StringVar((*string)(&o.Isolation), "isolation", "", "the `KIND` of sandbox: container (the default), or vm for a kernel of its own")
+	flags.BoolVar(&o.Docker, "docker", false, "give the sandbox a Docker engine of its own; without a VM, it implies --nested")
+	flags.BoolVar(&o.Nested, "nested", false, "allow user namespaces inside, for bubblewrap and Chromium; it exposes more of the kernel")
 	flags.StringVar(&f.memory, "memory", "", "limit memory to a `SIZE`, such as 2g")
 	flags.Float64Var(&o.CPUs, "cpus", 0, "limit CPU time to `N` cores, such as 1.5")
 	o.PIDs = flags.Int64("pids", client.DefaultPIDs, "limit processes and threads to `N`; 0 for no limit")
@@ -116,6 +119,9 @@ func (f *runFlags) parse() (err error) {
 	o := &f.options
 	if o.OnDeny == "" { // a script's empty variable must not get the default
 		return errors.New(`--on-deny is explain, refuse or ask, not ""`)
+	}
+	if o.Isolation == "" && f.image.flags.Changed("isolation") { // nor a container
+		return errors.New(`--isolation is container or vm, not ""`)
 	}
 	markExplicit(f.image.flags, o)
 	if f.attach.TTY && f.attach.NoTTY {

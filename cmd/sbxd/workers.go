@@ -1,6 +1,7 @@
 package main
 
 import (
+	"sbxd/internal/backend/vm"
 	"sbxd/internal/egress/networkworker"
 	"sbxd/internal/egress/sshagent"
 	"sbxd/internal/egress/tokenworker"
@@ -17,5 +18,5 @@ import (
 var workers = []*worker.Role{
 	history.Role,
 	changes.Role, copier.Role, image.Role, networkworker.Role, rootfs.Role, snapshot.Role, snapshot.LinkRole, tokenworker.Role,
-	sshagent.Role,
+	sshagent.Role, vm.Role,
 }

@@ -68,6 +68,10 @@ type Run struct {
 	SSHAgent    bool  `json:"ssh_agent,omitempty" since:"3"`
 	SSHAuthSock Bytes `json:"ssh_auth_sock,omitempty" since:"3"` // the socket of this login's agent
 
+	Isolation policy.Isolation `json:"isolation,omitempty" since:"4"` // empty for the least that the administrator allows
+	Docker    bool             `json:"docker,omitempty" since:"4"`
+	Nested    bool             `json:"nested,omitempty" since:"4"`
+
 	Memory    int64   `json:"memory,omitempty"`
 	CPUs      float64 `json:"cpus,omitempty"`
 	PIDs      int64   `json:"pids,omitempty"`

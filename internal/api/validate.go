@@ -32,6 +32,8 @@ func (r *Run) Check() error {
 		return errors.New("the project must be a directory below /; choose one with --dir")
 	case !slices.Contains([]OnDeny{Explain, Refuse, Ask}, r.OnDeny):
 		return fmt.Errorf("--on-deny is explain, refuse or ask, not %q", r.OnDeny)
+	case r.Isolation != "" && r.Isolation.Check() != nil:
+		return fmt.Errorf("--isolation is container or vm, not %q", r.Isolation)
 	case r.Memory != 0 && r.Memory < leastMemory:
 		return errors.New("--memory must be at least 4m; write it with a unit, as in 512m or 2g")
 	case r.CPUs != 0 && !(r.CPUs >= leastCPUs && r.CPUs <= mostCPUs):

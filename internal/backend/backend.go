@@ -1,7 +1,8 @@
 // Package backend is the seam between a sandbox and what runs it.
 //
 // A Backend builds an Instance from a Plan, and attaches the plan's Guard to the instance's network. It decides nothing
-// about rules, keys or what becomes of the work. Package container is the one that runs commands on the host's kernel.
+// about rules, keys or what becomes of the work. Package container is the one that runs commands on the host's kernel,
+// and package vm gives them a kernel of their own.
 package backend
 
 import (
@@ -94,6 +95,8 @@ type Instance interface {
 	Kill()
 	// OOMKills counts the processes that were killed for the memory limit.
 	OOMKills() uint64
+	// Failure follows the first command's end. It says why, if the instance broke down and took the command with it.
+	Failure() error
 	// Release follows the first command's end. It frees at once what another sandbox may want, such as volumes.
 	Release()
 	// Destroy removes the instance, and then its network. If that fails, it can be called again.

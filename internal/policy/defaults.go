@@ -22,6 +22,7 @@ const DefaultPIDs = 4096
 // Defaults is what "run" says: defaults for the flags of the same names. An empty or nil field says nothing.
 type Defaults struct {
 	Workspace, OnDeny string
+	Isolation         Isolation
 	Hide              []string
 	Mounts            []Mount
 	Publish           []Port
@@ -32,9 +33,26 @@ type Defaults struct {
 	CPUs         *float64
 	Timeout      *time.Duration
 
-	Inspect, Tools, SSHAgent, AgentSettings *bool
+	Inspect, Tools, SSHAgent, AgentSettings, Docker, Nested *bool
 
 	restrictive bool // it comes from a file that may only restrict
+}
+
+// Isolation says whether a sandbox shares the host's kernel.
+type Isolation string
+
+// The choices.
+const (
+	Container Isolation = "container"
+	VM        Isolation = "vm"
+)
+
+// Check refuses what is neither.
+func (i Isolation) Check() error {
+	if i != Container && i != VM {
+		return fmt.Errorf("expected container or vm, not %q", shorten(string(i)))
+	}
+	return nil
 }
 
 // Mount is the value of --mount. Target and Mode may be empty.
@@ -100,9 +118,6 @@ type defaultsDecoder struct {
 func (f *File) decodeRun(origin Origin) jsonc.Decoder {
 	return func(v jsonc.Value) error {
 		f.Run.restrictive = origin.NoSecrets != ""
-		if err := v.Map(refuseUnsupported); err != nil {
-			return err
-		}
 		d := defaultsDecoder{&f.Run, origin}
 		return v.Object(jsonc.Fields{
 			"workspace":     d.choice(&d.Workspace, workspaceModes),
@@ -120,16 +135,11 @@ func (f *File) decodeRun(origin Origin) jsonc.Decoder {
 			"tools":         d.toggle(&d.Tools, false),
 			"sshAgent":      d.toggle(&d.SSHAgent, false),
 			"agentSettings": d.toggle(&d.AgentSettings, false),
+			"isolation":     d.choice((*string)(&d.Isolation), []string{string(VM), string(Container)}),
+			"docker":        d.toggle(&d.Docker, false),
+			"nested":        d.toggle(&d.Nested, false),
 		})
 	}
-}
-
-// refuseUnsupported keeps a file that asks for a virtual machine from getting a container, or a guess at a misspelling.
-func refuseUnsupported(key string, _ jsonc.Value) error {
-	if slices.Contains([]string{"isolation", "docker", "nested"}, key) {
-		return fmt.Errorf("this sbxd does not support %q; remove it, or upgrade sbxd", key)
-	}
-	return nil
 }
 
 // grant refuses what would give a sandbox more, if the file may only restrict.
@@ -297,6 +307,9 @@ func (d *Defaults) merge(later Defaults) {
 		Tools:         cmp.Or(later.Tools, d.Tools),
 		SSHAgent:      cmp.Or(later.SSHAgent, d.SSHAgent),
 		AgentSettings: cmp.Or(later.AgentSettings, d.AgentSettings),
+		Isolation:     cmp.Or(later.Isolation, d.Isolation),
+		Docker:        cmp.Or(later.Docker, d.Docker),
+		Nested:        cmp.Or(later.Nested, d.Nested),
 	}
 }
 

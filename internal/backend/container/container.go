@@ -1,6 +1,7 @@
 // Package container is the back end that runs a sandbox in a container on the host's kernel.
 //
 // It must be used by a process with a mount namespace of its own, in which it assembles the root (shares.go).
+// Another back end can run the commands on that root in its place (runner.go).
 package container
 
 import (
@@ -33,6 +34,9 @@ type Backend struct {
 	Paths  install.Paths
 	Notice func(line string)
 
+	// Boot, if set, runs the commands somewhere else than in the container, on the same root.
+	Boot func(context.Context, Base) (Runner, error)
+
 	// These are for the sandbox itself, and not for its setups.
 	PinDir    string
 	Preloaded bpf.Preloaded
@@ -51,6 +55,7 @@ type instance struct {
 	network   network
 	root      *runtime.Root
 	container *runtime.Container
+	runner    Runner
 	prepared  runtime.Prepared // in a setup's root
 
 	// The workers have ended before the first command starts. A setup has no shares, and so no reader.
@@ -74,11 +79,16 @@ func (b Backend) Create(ctx context.Context, plan backend.Plan) (backend.Instanc
 	if err == nil {
 		err = together(in.attachGuard, func() error { return in.assemble(ctx) })()
 	}
-	if err == nil {
-		err = in.workloadSteps.Do("hooks", func() error { return plan.Guard.AttachHooks(in.container.CgroupPath()) }, nil)
-	}
 	if err == nil && plan.Workspace != nil {
 		err = in.checkWorkDir()
+	}
+	if err == nil && plan.Workspace != nil {
+		in.dir = in.workDir()
+	} else if err == nil {
+		in.prepared = in.root.Prepared()
+	}
+	if err == nil {
+		err = in.startRunner(ctx)
 	}
 	if err == nil && plan.Workspace != nil {
 		err = in.record()
@@ -86,16 +96,11 @@ func (b Backend) Create(ctx context.Context, plan backend.Plan) (backend.Instanc
 	if err != nil {
 		return nil, errors.Join(err, in.Destroy())
 	}
-	if plan.Workspace != nil {
-		in.dir = in.workDir()
-	} else {
-		in.prepared = in.root.Prepared()
-	}
 	return in, nil
 }
 
 func (in *instance) attachGuard() error {
-	network := guard.Network{Namespace: in.network.namespace, Access: in.plan.Access, Blocked: in.plan.Notes.LogBlocked}
+	network := guard.Network{Namespace: in.network.namespace, Forwarded: in.ownStack(), Access: in.plan.Access, Blocked: in.plan.Notes.LogBlocked}
 	if in.plan.Workspace != nil {
 		network.PinDir, network.Preloaded = in.PinDir, in.Preloaded
 	}
@@ -207,12 +212,20 @@ func (in *instance) createContainer() (err error) {
 	for _, file := range keyFiles {
 		in.root.Mask(file)
 	}
-	s := in.plan.Spec
-	in.container, err = runtime.Create(runtime.Spec{
-		Hostname: s.Name, Cgroup: spec.Cgroup(s.ID), Network: in.network.namespace, User: in.plan.User.Owner,
-		NoSetID: in.writesToHost(), Limits: s.Limits,
-	}, in.root)
+	s := in.containerSpec()
+	if in.ownStack() {
+		s.Part, s.Limits, s.Nested = "root", runtime.Limits{}, false
+	}
+	in.container, err = runtime.Create(s, in.root)
 	return err
+}
+
+func (in *instance) containerSpec() runtime.Spec {
+	s := in.plan.Spec
+	return runtime.Spec{
+		Hostname: s.Name, Cgroup: spec.Cgroup(s.ID), Network: in.network.namespace, User: in.plan.User.Owner,
+		NoSetID: in.writesToHost(), Nested: in.nested(), Limits: s.Limits,
+	}
 }
 
 // command fills in the default command, the directory and the variables. Of two variables with one name, the later counts.
@@ -242,34 +255,28 @@ func (in *instance) command(c backend.Command) runtime.Command {
 func (in *instance) HasShell() bool { return in.survey.Shell != "" }
 
 func (in *instance) NewStreams(terminal *runtime.Terminal) (*runtime.Streams, error) {
-	return in.container.NewStreams(terminal)
+	return in.runner.NewStreams(terminal, AsUser)
 }
 
 func (in *instance) Start(c backend.Command, streams *runtime.Streams) (backend.Process, error) {
-	return started(in.container.Start(in.command(c), streams))
+	return in.runner.Start(in.command(c), streams)
 }
 
 func (in *instance) Exec(c backend.Command, streams *runtime.Streams) (backend.Process, error) {
-	return started(in.container.Exec(in.command(c), streams))
-}
-
-// started keeps a nil pointer out of the interface.
-func started(p *runtime.Process, err error) (backend.Process, error) {
-	if err != nil {
-		return nil, err
-	}
-	return p, nil
+	return in.runner.Exec(in.command(c), streams, AsUser)
 }
 
 func (in *instance) Dial(ctx context.Context, port uint16) (backend.Stream, error) {
-	return in.network.dial(ctx, port)
+	return in.runner.Dial(ctx, port)
 }
 
 func (in *instance) View(writable bool) (*os.File, error) { return in.container.View(writable) }
 
-func (in *instance) Kill() { in.container.Kill() }
+func (in *instance) Kill() { in.runner.Kill() }
 
-func (in *instance) OOMKills() uint64 { return in.container.OOMKills() }
+func (in *instance) OOMKills() uint64 { return in.runner.OOMKills() }
+
+func (in *instance) Failure() error { return in.runner.Failure() }
 
 func (in *instance) Release() {
 	for _, volume := range in.volumes {

@@ -28,7 +28,7 @@ func (in *instance) AsRoot() backend.Executor {
 }
 
 func (r asRoot) NewStreams(terminal *runtime.Terminal) (*runtime.Streams, error) {
-	return r.container.NewRootStreams(terminal)
+	return r.runner.NewStreams(terminal, AsRoot)
 }
 
 // Exec gives the command root's own home, PATH and directory. With the user's, it would run whatever the workload had
@@ -47,5 +47,5 @@ func (r asRoot) Exec(c backend.Command, streams *runtime.Streams) (backend.Proce
 	}
 	command.Env = slices.Concat([]string{systemPath, systemNpmPrefix}, r.plan.System.Env, trust.Env(),
 		r.plan.Access.DefaultEnv(), fromPolicy, own, c.Env, r.plan.Access.Env())
-	return started(r.container.ExecAsRoot(command, streams))
+	return r.runner.Exec(command, streams, AsRoot)
 }

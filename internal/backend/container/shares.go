@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"sbxd/internal/api"
 	"sbxd/internal/files/gitfiles"
 	"sbxd/internal/files/rootfs"
 	"sbxd/internal/files/snapshot"
@@ -22,9 +21,7 @@ import (
 )
 
 func (in *instance) writesToHost() bool {
-	s := in.plan.Spec
-	writable := func(m spec.Mount) bool { return m.Mode == api.ReadWrite }
-	return in.plan.Workspace != nil && (s.Project.Mode == api.ReadWrite || slices.ContainsFunc(s.Mounts, writable))
+	return in.plan.Workspace != nil && in.plan.Spec.WritesToHost()
 }
 
 // addShares mounts what policies and the caller put into the sandbox. It returns what that needs written into the root.

@@ -32,7 +32,7 @@ func (s *service) run(conn *api.Conn, who caller.Caller, run *api.Run) (err erro
 		return err
 	}
 	job := supervisor.Job{Paths: s.paths, Record: record.New(run)}
-	job.Spec, job.Session, err = spec.Resolve(who, run, admin.Limits)
+	job.Spec, job.Session, err = spec.Resolve(who, run, admin)
 	if err != nil {
 		return err
 	}

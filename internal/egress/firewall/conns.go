@@ -70,7 +70,11 @@ func (f *Firewall) cut(flow bpf.Flow, route relay.Route) {
 		return
 	}
 	f.events.cut(last, route)
-	if flow.Remote.Protocol == bpf.TCP {
+	switch {
+	case flow.Remote.Protocol != bpf.TCP:
+	case f.config.Forwarded:
+		_ = f.reset(flow) // if that fails, the gate resets its next packet
+	default:
 		f.sockets.abort(flow.Local, flow.Remote.AddrPort)
 	}
 }

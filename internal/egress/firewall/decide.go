@@ -95,12 +95,20 @@ type Socket struct {
 
 // Owner tells who is behind a socket. It fails for one that was not redirected, and for a TCP socket the second time.
 func (f *Firewall) Owner(s Socket) (relay.Client, bool) {
+	if f.config.Forwarded && s.Server.Port() == DNSPort { // the resolver listens on every address
+		s.Server = netip.AddrPortFrom(netip.IPv6Unspecified(), DNSPort)
+	}
 	owner, ok := f.datapath.Owner(s.Protocol, s.Client, s.Server)
 	return relay.Client{Conn: owner.ID, Process: audit.Process(owner.Process), Wanted: owner.Wanted}, ok
 }
 
 // HungUp reports whether the workload has closed a TCP socket.
-func (f *Firewall) HungUp(s Socket) (bool, error) { return f.sockets.closed(s.Client, s.Server) }
+func (f *Firewall) HungUp(s Socket) (bool, error) {
+	if f.config.Forwarded { // Its socket is out of sight. Ours goes when an answer or a keep-alive probe meets a reset.
+		return f.sockets.closed(s.Server, s.Client)
+	}
+	return f.sockets.closed(s.Client, s.Server)
+}
 
 // Query asks whether a client may speak a scheme to an address under a name, which is empty if it gave none.
 type Query struct {

@@ -15,6 +15,7 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"sbxd/bpf"
 	"sbxd/internal/audit"
@@ -22,6 +23,7 @@ import (
 	"sbxd/internal/egress/relay"
 	"sbxd/internal/egress/upstream"
 	"sbxd/internal/policy"
+	"sbxd/internal/sys/thread"
 	"sbxd/internal/sys/undo"
 	"sbxd/nft"
 )
@@ -40,6 +42,7 @@ type Config struct {
 	ID        string
 	UID       int      // of the user, whose routes its packets are to take
 	Network   *os.File // its namespace
+	Forwarded bool     // the workload is not in that namespace, but behind AttachTap or AttachStack
 	Host      hostnet.Host
 	PinDir    string        // on a bpffs, for the maps; may be empty
 	Preloaded bpf.Preloaded // may be nil
@@ -91,11 +94,15 @@ func Start(config Config, steps *undo.Stack) (*Firewall, error) {
 		return nil, err
 	}
 	f.grants = newGrants(f.datapath, f.table, f.forwards)
+	raise := f.link.raise
+	if config.Forwarded {
+		raise = f.link.raiseBetween
+	}
 	return f, steps.DoAll(
 		undo.Step{Name: "gate", Do: func() error { return f.datapath.AttachGate(f.link.host, f.link.index) }},
 		undo.Step{Name: "ranges", Do: f.installRanges},
 		// The sandbox's end of the link comes up only now, when both filters are in place.
-		undo.Step{Name: "routes", Do: f.link.raise},
+		undo.Step{Name: "routes", Do: raise},
 		undo.Step{Name: "events", Do: f.watch, Release: f.Stop})
 }
 
@@ -156,6 +163,25 @@ func (f *Firewall) watch() error {
 
 // AttachHooks attaches the hooks to the cgroup v2 directory that holds the sandbox's processes.
 func (f *Firewall) AttachHooks(cgroup string) error { return f.datapath.AttachHooks(cgroup) }
+
+// AllowNesting has the hooks leave alone the network namespaces that the workload makes.
+func (f *Firewall) AllowNesting() error {
+	return thread.InNetwork(f.config.Network, func() error {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+		if err != nil {
+			return err
+		}
+		defer unix.Close(fd)
+		cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+		if err != nil {
+			return os.NewSyscallError("identify the network namespace", err)
+		}
+		return f.datapath.SetHome(cookie)
+	})
+}
+
+// Forwarded reports whether the workload has a network stack of its own.
+func (f *Firewall) Forwarded() bool { return f.config.Forwarded }
 
 // Addrs returns the sandbox's own addresses: IPv4, then IPv6 if the kernel has it.
 func (f *Firewall) Addrs() []netip.Addr { return f.link.addrs }

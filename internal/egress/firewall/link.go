@@ -21,7 +21,10 @@ import (
 
 const insideName = "eth0"
 
-var gateway6 = netip.MustParseAddr("fe80::1")
+var (
+	gateway6 = netip.MustParseAddr("fe80::1")
+	loopback = &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}
+)
 
 // Both ends have this address and neither uses ARP, so each sends to itself and thereby reaches the other.
 var linkMAC = net.HardwareAddr{0x02, 's', 'b', 'x', 'd', 0}
@@ -46,8 +49,7 @@ func newLink(id string, uid int, namespace *os.File) (_ *link, err error) {
 		l.host.Close()
 		return nil, err
 	}
-	veth := netlink.NewVeth(netlink.LinkAttrs{Name: hostnet.LinkName(id), HardwareAddr: linkMAC, NumTxQueues: 1, NumRxQueues: 1, TxQLen: -1})
-	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = insideName, linkMAC, netlink.NsFd(namespace.Fd())
+	veth := newVeth(hostnet.LinkName(id), namespace)
 	if err = l.host.LinkAdd(veth); err == nil {
 		l.index = veth.Index
 		return l, nil
@@ -58,6 +60,13 @@ func newLink(id string, uid int, namespace *os.File) (_ *link, err error) {
 		return nil, fmt.Errorf("this kernel lacks veth links (module veth, CONFIG_VETH); install or load it: %w", err)
 	}
 	return nil, fmt.Errorf("create a veth: %w", err)
+}
+
+// newVeth describes a veth whose other end is the namespace's eth0.
+func newVeth(name string, namespace *os.File) *netlink.Veth {
+	veth := netlink.NewVeth(netlink.LinkAttrs{Name: name, HardwareAddr: linkMAC, NumTxQueues: 1, NumRxQueues: 1, TxQLen: -1})
+	veth.PeerName, veth.PeerHardwareAddr, veth.PeerNamespace = insideName, linkMAC, netlink.NsFd(namespace.Fd())
+	return veth
 }
 
 func (l *link) remove() error {
@@ -127,31 +136,36 @@ func (l *link) routeTo(addr netip.Addr) error {
 }
 
 // raise configures the sandbox's side.
-func (l *link) raise() error {
-	const loopbackIndex = 1
-	end, err := l.inside.LinkByName(insideName)
+func (l *link) raise() (err error) {
+	l.addrs, err = configure(l.inside, l.addrs)
+	return err
+}
+
+// configure raises a namespace's eth0 and its loopback. It returns those of the addresses that the kernel could take.
+func configure(h *netlink.Handle, addrs []netip.Addr) ([]netip.Addr, error) {
+	end, err := h.LinkByName(insideName)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	_, err = up(l.inside, end)
-	err = errors.Join(err, l.inside.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}}))
-	for i, addr := range l.addrs {
+	_, err = up(h, end)
+	err = errors.Join(err, h.LinkSetUp(loopback))
+	for i, addr := range addrs {
 		// The gateway is never spoken to. With one, the kernel needs a single neighbour entry for all destinations.
 		route := &netlink.Route{LinkIndex: end.Attrs().Index, Gw: Resolver.AsSlice(), Flags: unix.RTNH_F_ONLINK}
 		if addr.Is6() {
 			route.Gw, route.Flags = gateway6.AsSlice(), 0
 		}
-		added := l.inside.AddrAdd(end, &netlink.Addr{IPNet: netipx.PrefixIPNet(single(addr)), Flags: unix.IFA_F_NODAD})
+		added := h.AddrAdd(end, &netlink.Addr{IPNet: netipx.PrefixIPNet(single(addr)), Flags: unix.IFA_F_NODAD})
 		if addr.Is6() && errors.Is(added, unix.EACCES) { // the kernel was booted with IPv6 off
-			l.addrs = l.addrs[:i]
+			addrs = addrs[:i]
 			break
 		}
-		err = errors.Join(err, added, l.inside.RouteAdd(route))
+		err = errors.Join(err, added, h.RouteAdd(route))
 	}
 	if err != nil {
-		return fmt.Errorf("configure the sandbox's network: %w", err)
+		return nil, fmt.Errorf("configure the sandbox's network: %w", err)
 	}
-	return nil
+	return addrs, nil
 }
 
 // reserved lists the addresses that are sbxd's own.

@@ -18,6 +18,8 @@ const (
 	sweepEvery = 10 * time.Second
 	// longestPause is more than TCP's longest wait before it retransmits, and the life of a UDP entry in conntrack.
 	longestPause = 3 * time.Minute
+	// longestIdle is for a workload whose sockets are out of sight. It is the life of a TCP entry in conntrack.
+	longestIdle = 5 * 24 * time.Hour
 )
 
 // reconcileUntil repairs what others have changed, and removes what has expired. It is all the work that an idle sandbox causes.
@@ -98,7 +100,8 @@ func (f *Firewall) sweep(now time.Time) error {
 	for _, flow := range flows {
 		udp := flow.Remote.Protocol == bpf.UDP
 		silent := now.Sub(flow.Last) > longestPause
-		if flow.Orphaned && (udp || !flow.Answered) || silent && (udp || flow.Orphaned || !flow.Answered) {
+		vanished := f.config.Forwarded && now.Sub(flow.Last) > longestIdle
+		if vanished || flow.Orphaned && (udp || !flow.Answered) || silent && (udp || flow.Orphaned || !flow.Answered) {
 			f.events.end(flow)
 		}
 	}

@@ -66,7 +66,8 @@ func (s *sockets) closed(local, remote netip.AddrPort) (bool, error) {
 	} else if err != nil || len(replies) != 1 || len(replies[0].Data) < inode+4 {
 		return false, errors.Join(errors.New("sock_diag gave no answer"), err)
 	}
-	return binary.NativeEndian.Uint32(replies[0].Data[inode:]) == 0, nil
+	const state, listening = 1, 10 // a socket that is gone may be answered for by a listener
+	return replies[0].Data[state] == listening || binary.NativeEndian.Uint32(replies[0].Data[inode:]) == 0, nil
 }
 
 // abort fails the socket at once. Where the kernel cannot (CONFIG_INET_DIAG_DESTROY), the gate resets its next packet.

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"errors"
+	"net/netip"
 	"os"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,7 @@ var Resolver = firewall.Resolver
 // Network is a namespace that is to be connected to the host through a veth of ours.
 type Network struct {
 	Namespace *os.File
+	Forwarded bool // the workload has a network stack of its own, and is not in the namespace
 	Access    Access
 	PinDir    string        // on a bpffs, for the BPF maps; may be empty
 	Preloaded bpf.Preloaded // may be nil
@@ -48,7 +50,8 @@ func (g *Guard) Attach(network Network, steps *undo.Stack) error {
 	var worker atomic.Pointer[networkworker.Manager]
 	var err error
 	a.firewall, err = firewall.Start(firewall.Config{
-		ID: c.ID, UID: c.Caller.UID, Network: network.Namespace, Host: hostnet.Host{RunDir: c.Paths.Run(), Admin: c.Admin},
+		ID: c.ID, UID: c.Caller.UID, Network: network.Namespace, Forwarded: network.Forwarded,
+		Host:   hostnet.Host{RunDir: c.Paths.Run(), Admin: c.Admin},
 		PinDir: network.PinDir, Preloaded: network.Preloaded, Policy: network.Access.Policy, Explain: explain, Ask: ask,
 		Record: a.record, Notice: c.Notice,
 		InUse: func() []relay.Use {
@@ -89,7 +92,28 @@ func (g *Guard) current() *attachment {
 }
 
 // AttachHooks follows Attach, with the cgroup v2 directory of the workload's processes.
-func (g *Guard) AttachHooks(cgroup string) error { return g.current().firewall.AttachHooks(cgroup) }
+// If nested is set, the workload may make network namespaces.
+func (g *Guard) AttachHooks(cgroup string, nested bool) error {
+	f := g.current().firewall
+	if nested {
+		if err := f.AllowNesting(); err != nil {
+			return err
+		}
+	}
+	return f.AttachHooks(cgroup)
+}
+
+// AttachTap takes the place of AttachHooks for a VM. It returns a tap, and the addresses that the guest must use.
+func (g *Guard) AttachTap() (*os.File, []netip.Addr, error) {
+	f := g.current().firewall
+	tap, err := f.AttachTap()
+	return tap, f.Addrs(), err
+}
+
+// AttachStack takes the place of AttachHooks for a workload that administers its network namespace.
+func (g *Guard) AttachStack(namespace *os.File, cgroup string) error {
+	return g.current().firewall.AttachStack(namespace, cgroup)
+}
 
 // Finish is for a workload that has ended. It waits, for a few seconds at most, until what the workload sent has left.
 // Then it ends every connection, and returns once all are on record. The namespace stays closed.

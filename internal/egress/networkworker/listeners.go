@@ -11,24 +11,41 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/bpf"
+	"sbxd/internal/egress/firewall"
 	"sbxd/internal/sys/thread"
 )
 
-// ports has what listens on each of the sandbox's loopback addresses, in the order in which the worker gets them.
-var ports = []struct{ kind, port int }{
-	{unix.SOCK_STREAM, int(bpf.RelayPort)}, {unix.SOCK_STREAM, int(bpf.DNSPort)}, {unix.SOCK_DGRAM, int(bpf.DNSPort)},
+// port is a place where the worker listens.
+type port struct {
+	kind int
+	at   netip.AddrPort
 }
+
+// portsFor lists the ports of the family of addr, in the order in which the worker gets them.
+func portsFor(addr netip.Addr, forwarded bool) [portsPerFamily]port {
+	loopback, every := netip.AddrFrom4([4]byte{127, 0, 0, 1}), netip.IPv4Unspecified()
+	if addr.Is6() {
+		loopback, every = netip.IPv6Loopback(), netip.IPv6Unspecified()
+	}
+	dns := netip.AddrPortFrom(loopback, bpf.DNSPort)
+	if forwarded {
+		dns = netip.AddrPortFrom(every, firewall.DNSPort)
+	}
+	return [...]port{{unix.SOCK_STREAM, netip.AddrPortFrom(loopback, bpf.RelayPort)}, {unix.SOCK_STREAM, dns}, {unix.SOCK_DGRAM, dns}}
+}
+
+const portsPerFamily = 3
 
 // listeners are the sockets that the hooks redirect to. They are inside the sandbox's namespace, so the host has no
 // open port. The supervisor holds them and never reads them: while there is no worker, clients wait in their queues.
 type listeners []*os.File
 
 // listen opens them for each family of which the sandbox has an address.
-func listen(namespace *os.File, addrs []netip.Addr) (l listeners, err error) {
+func listen(namespace *os.File, f *firewall.Firewall) (l listeners, err error) {
 	err = thread.InNetwork(namespace, func() error {
-		for _, addr := range addrs {
-			for _, p := range ports {
-				socket, err := listenOnLoopback(addr.Is6(), p.kind, p.port)
+		for _, addr := range f.Addrs() {
+			for _, p := range portsFor(addr, f.Forwarded()) {
+				socket, err := p.listen()
 				if err != nil {
 					return err
 				}
@@ -44,18 +61,27 @@ func listen(namespace *os.File, addrs []netip.Addr) (l listeners, err error) {
 	return l, nil
 }
 
-// listenOnLoopback avoids package net, whose poller would wake the supervisor for every packet that the worker gets.
-func listenOnLoopback(ipv6 bool, kind, port int) (*os.File, error) {
-	family, address := unix.AF_INET, unix.Sockaddr(&unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})
-	if ipv6 {
-		family, address = unix.AF_INET6, &unix.SockaddrInet6{Addr: netip.IPv6Loopback().As16(), Port: port}
+// listen avoids package net, whose poller would wake the supervisor for every packet that the worker gets.
+func (p port) listen() (*os.File, error) {
+	addr, number := p.at.Addr(), int(p.at.Port())
+	family, address := unix.AF_INET6, unix.Sockaddr(&unix.SockaddrInet6{Addr: addr.As16(), Port: number})
+	if addr.Is4() {
+		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: addr.As4(), Port: number}
 	}
-	fd, err := unix.Socket(family, kind|unix.SOCK_CLOEXEC, 0)
+	fd, err := unix.Socket(family, p.kind|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, err
 	}
-	err = unix.Bind(fd, address)
-	if err == nil && kind == unix.SOCK_STREAM {
+	// A question that comes before the worker must keep the address that it was sent to, which is to answer it.
+	if addr.Is6() {
+		err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_V6ONLY, 1), unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1))
+	} else {
+		err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1)
+	}
+	if err == nil {
+		err = unix.Bind(fd, address)
+	}
+	if err == nil && p.kind == unix.SOCK_STREAM {
 		err = unix.Listen(fd, -1) // as long a queue as the kernel allows
 	}
 	if err != nil {
@@ -92,7 +118,7 @@ type sockets struct {
 }
 
 func (l listeners) open() (s sockets, err error) {
-	for files := range slices.Chunk(l, len(ports)) {
+	for files := range slices.Chunk(l, portsPerFamily) {
 		relay, err1 := net.FileListener(files[0])
 		stream, err2 := net.FileListener(files[1])
 		packets, err3 := net.FilePacketConn(files[2])

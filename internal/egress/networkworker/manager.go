@@ -60,7 +60,7 @@ type Manager struct {
 
 // Listen opens the listeners. No process is started until the sandbox sends something to one of them.
 func Listen(config Config) (*Manager, error) {
-	l, err := listen(config.Network, config.Firewall.Addrs())
+	l, err := listen(config.Network, config.Firewall)
 	if err != nil {
 		return nil, err
 	}

@@ -229,7 +229,7 @@ func hasEnded(w *worker.Process) bool {
 
 func processOf(inside *net.UnixConn) audit.Process {
 	peer, err := api.NewConn(inside).Peer()
-	if err != nil {
+	if err != nil || int(peer.Pid) == os.Getpid() { // we connect on behalf of a VM, whose processes are unknown
 		return audit.Process{}
 	}
 	comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", peer.Pid)) // it may have ended

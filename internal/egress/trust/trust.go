@@ -28,12 +28,15 @@ var javaStores = []string{
 	"/opt/*/lib/security/cacerts", "/opt/java/*/lib/security/cacerts", "/opt/conda/lib/jvm/lib/security/cacerts",
 }
 
-// Env returns the variables for clients that carry roots of their own.
+// variables are for clients that carry roots of their own.
+var variables = []string{
+	"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE",
+	"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+}
+
+// Env returns the variables that lead those to the bundle.
 func Env() (env []string) {
-	for _, name := range []string{
-		"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "AWS_CA_BUNDLE",
-		"GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-	} {
+	for _, name := range variables {
 		env = append(env, name+"="+bundles[0])
 	}
 	return env

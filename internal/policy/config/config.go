@@ -31,6 +31,15 @@ type Config struct {
 	Metrics         netip.AddrPort // not valid if they are off
 	AuditSize       int64          // for each user
 	Limits          Limits
+	Isolation       policy.Isolation // the least that users may choose; may be empty
+	NoNesting       bool             // no container may make user namespaces
+	VM              VM
+}
+
+// VM says what VMs are made from.
+type VM struct {
+	Kernel, Modules string // empty for the host's own
+	Emulate         bool   // in software, in place of KVM
 }
 
 // Limits apply to each user. Zero means no limit.
@@ -76,6 +85,16 @@ func (c *Config) parse(name string, text []byte) error {
 		"changeFirewalls": jsonc.Bool(&c.ChangeFirewalls),
 		"metrics":         jsonc.Text(c.setMetrics),
 		"auditSize":       size(&c.AuditSize, 1<<20),
+		"isolation":       jsonc.Text(func(text string) error { c.Isolation = policy.Isolation(text); return c.Isolation.Check() }),
+		"nested": func(v jsonc.Value) error {
+			var allowed bool
+			err := jsonc.Bool(&allowed)(v)
+			c.NoNesting = !allowed
+			return err
+		},
+		"vm": func(v jsonc.Value) error {
+			return v.Object(jsonc.Fields{"kernel": path(&c.VM.Kernel), "modules": path(&c.VM.Modules), "emulate": jsonc.Bool(&c.VM.Emulate)})
+		},
 		"limits": func(v jsonc.Value) error {
 			return v.Object(jsonc.Fields{
 				"sandboxes": count(&c.Limits.Sandboxes), "memory": size(&c.Limits.Memory, 4<<20),
@@ -99,6 +118,15 @@ func size(to *int64, least int64) jsonc.Decoder {
 	return jsonc.Text(func(text string) (err error) {
 		if *to, err = units.RAMInBytes(text); err != nil || *to < least {
 			return fmt.Errorf(`expected a size from "%dm" up, such as "8g"`, least>>20)
+		}
+		return nil
+	})
+}
+
+func path(to *string) jsonc.Decoder {
+	return jsonc.Text(func(text string) error {
+		if *to = filepath.Clean(text); !filepath.IsAbs(text) {
+			return errors.New("expected an absolute path")
 		}
 		return nil
 	})

@@ -104,11 +104,16 @@ func describeDefaults(d policy.Defaults) (lines []string) {
 	if d.OnDeny != "" {
 		lines = append(lines, "--on-deny="+d.OnDeny)
 	}
+	if d.Isolation != "" {
+		lines = append(lines, "--isolation="+string(d.Isolation))
+	}
 	if d.Memory != nil {
 		lines = append(lines, "--memory="+units.BytesSize(float64(*d.Memory)))
 	}
 	lines = slices.Concat(lines, flag("cpus", d.CPUs), flag("pids", d.PIDs), flag("timeout", d.Timeout), flag("inspect", d.Inspect))
-	for name, value := range map[string]*bool{"tools": d.Tools, "ssh-agent": d.SSHAgent, "agent-settings": d.AgentSettings} {
+	for name, value := range map[string]*bool{
+		"tools": d.Tools, "ssh-agent": d.SSHAgent, "agent-settings": d.AgentSettings, "docker": d.Docker, "nested": d.Nested,
+	} {
 		if !isOn(value) {
 			lines = append(lines, flag(name, value)...)
 		}
@@ -156,6 +161,12 @@ func hostGrants(l *policy.Loader, inputs *policy.Inputs) (all sections) {
 			lines[0] = "from the source below"
 		}
 		all.add(title, lines...)
+	}
+	if isOn(l.Run.Docker) {
+		all.add("Runs a Docker engine of its own", "unless it is in a VM, that exposes more of this machine's kernel")
+	}
+	if isOn(l.Run.Nested) {
+		all.add("Allows user namespaces", "unless it is in a VM, that exposes more of this machine's kernel")
 	}
 	if isOn(l.Run.SSHAgent) {
 		all.add("Uses your ssh agent", "it can sign and log in with every key in it, at any host that is allowed")

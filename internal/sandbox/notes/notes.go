@@ -19,12 +19,17 @@ import (
 // Inside is where a sandbox finds the notes, read-only.
 const Inside = "/run/sbxd-info"
 
+// SSHAgentSocket is the name of the way to the caller's ssh agent. The notes are the one directory of ours that a sandbox sees.
+const SSHAgentSocket = "ssh-agent.sock"
+
 // Sandbox is what the notes say that does not change.
 type Sandbox struct {
 	Name        string
 	Credentials map[string]policy.Credential
 	SSHAgent    bool
 	Root        bool // its command runs as root
+	Nested      bool // it can make user namespaces
+	Docker      bool
 }
 
 // Notes is a directory of notes.
@@ -117,8 +122,35 @@ If the task needs it, ask the user to run this outside the sandbox. It takes eff
 	if n.sandbox.Root {
 		advice = installAsRoot
 	}
-	return fmt.Appendf([]byte(text.String()), advice, n.sandbox.Name)
+	fmt.Fprintf(&text, advice, n.sandbox.Name)
+	if !n.sandbox.Nested {
+		text.WriteString(withoutNesting)
+	}
+	if n.sandbox.Docker {
+		return []byte(text.String() + withDocker)
+	}
+	return []byte(text.String() + withoutDocker)
 }
+
+const withoutNesting = `
+## If bubblewrap, unshare or a browser's sandbox fails
+
+This sandbox allows no new namespaces, so they fail with "Operation not permitted" or "No usable sandbox". Run the program without
+its own sandbox, as with Chromium's --no-sandbox, or ask the user to start this one with --nested or --isolation vm.
+`
+
+const withoutDocker = `
+## If you need Docker
+
+There is no engine here, and the host's cannot be reached. Ask the user to start this sandbox with --docker.
+`
+
+const withDocker = `
+## Docker
+
+The engine here is this sandbox's own. The rules above hold for its pulls, builds and containers, and published ports are on localhost.
+To use a key in a container, pass its placeholder with -e NAME. The engine's log is /var/log/dockerd.log.
+`
 
 const installAsRoot = `You are root here, so install it yourself. If the mirrors are blocked, ask the user to run this outside the sandbox,
 or to allow their hosts if the system does not use apt.

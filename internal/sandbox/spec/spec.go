@@ -38,6 +38,10 @@ type Spec struct {
 	Limits       runtime.Limits
 	Timeout      time.Duration
 
+	Isolation policy.Isolation
+	Docker    bool
+	Nested    bool // it is a container that can make user namespaces
+
 	Image     *api.Image // nil for the host's installed system
 	Project   Project
 	Git       gitfiles.Environment // where the caller's git configuration is
@@ -82,7 +86,7 @@ type Session struct {
 }
 
 // Resolve checks a request, and applies the administrator's limits to it. If the caller chose no name, the Spec has none yet.
-func Resolve(who caller.Caller, run *api.Run, limits config.Limits) (Spec, Session, error) {
+func Resolve(who caller.Caller, run *api.Run, admin config.Config) (Spec, Session, error) {
 	if err := run.Check(); err != nil {
 		return Spec{}, Session{}, err
 	}
@@ -117,8 +121,10 @@ func Resolve(who caller.Caller, run *api.Run, limits config.Limits) (Spec, Sessi
 		s.Image, session.ImageEnv = new(*run.Image), text(run.Image.Env)
 		s.Image.Env = nil
 	}
-	var err error
-	s.Limits, err = resolveLimits(run, limits)
+	err := s.resolveIsolation(run, admin)
+	if err == nil {
+		s.Limits, err = resolveLimits(run, admin.Limits)
+	}
 	return s, session, err
 }
 

@@ -200,6 +200,9 @@ func (s *sandbox) runToEnd(w *workload, job setupJob) (printed string, err error
 	status := s.wait(w)
 	reading.Wait()
 	s.client.progress("")
+	if err := w.Failure(); err != nil {
+		return "", err
+	}
 	if status != 0 {
 		return "", fmt.Errorf("it ended with status %d%s", status, strings.Join(t.last, ""))
 	}

@@ -10,9 +10,6 @@ import (
 	"sbxd/internal/sandbox/spec"
 )
 
-// sshAgentSocket is the socket's name among the notes, which are the one directory of ours that a sandbox sees.
-const sshAgentSocket = "ssh-agent.sock"
-
 // openSSHAgent checks the caller's agent before anything slow, and adds the variable that leads to it inside.
 func (s *sandbox) openSSHAgent(plan *backend.Plan) (*sshagent.Proxy, error) {
 	if !s.spec.SSHAgent {
@@ -28,7 +25,7 @@ func (s *sandbox) openSSHAgent(plan *backend.Plan) (*sshagent.Proxy, error) {
 		return nil, fmt.Errorf("--ssh-agent: %w; start one with `eval $(ssh-agent); ssh-add`, "+
 			"and under sudo add --preserve-env=SSH_AUTH_SOCK", err)
 	}
-	plan.Env = append(plan.Env, "SSH_AUTH_SOCK="+filepath.Join(notes.Inside, sshAgentSocket))
+	plan.Env = append(plan.Env, "SSH_AUTH_SOCK="+filepath.Join(notes.Inside, notes.SSHAgentSocket))
 	return agent, nil
 }
 
@@ -37,7 +34,7 @@ func (w *workload) serveSSHAgent(agent *sshagent.Proxy) error {
 	if agent == nil {
 		return nil
 	}
-	if err := agent.Listen(filepath.Join(w.notes.Dir(), sshAgentSocket)); err != nil {
+	if err := agent.Listen(filepath.Join(w.notes.Dir(), notes.SSHAgentSocket)); err != nil {
 		return err
 	}
 	w.sshAgent, w.held = agent, append(w.held, agent)

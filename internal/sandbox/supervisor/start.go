@@ -26,6 +26,7 @@ func (s *sandbox) start() (*workload, error) {
 			plan.DiskLimit = s.admin.Limits.Disk
 			return err
 		}},
+		undo.Step{Name: "back end", Do: s.chooseBackend},
 		undo.Step{Name: "scratch", Do: func() error { return os.MkdirAll(s.scratch(""), 0o700) }},
 		undo.Step{Name: "disk", Do: s.watchDisk},
 		undo.Step{Name: "guard", Do: s.openGuard},

@@ -23,7 +23,6 @@ import (
 	"sbxd/bpf"
 	"sbxd/internal/api"
 	"sbxd/internal/backend"
-	"sbxd/internal/backend/container"
 	"sbxd/internal/daemon/hostnet"
 	"sbxd/internal/egress/guard"
 	"sbxd/internal/files/workspace"
@@ -59,16 +58,18 @@ type sandbox struct {
 	spec    *spec.Spec
 	session spec.Session
 	paths   install.Paths
-	backend backend.Backend
 	client  *client
 	life    lifecycle
 	record  storedRecord
 	resumed bool
 
-	shutdown shutdown
+	pinDir    string
+	preloaded bpf.Preloaded
+	shutdown  shutdown
 
 	// These are set while it is starting.
 	admin     config.Config
+	backend   backend.Backend
 	guard     *guard.Guard
 	system    backend.System
 	workspace *workspace.Workspace
@@ -108,7 +109,7 @@ func Main() error {
 		preloaded = append(preloaded, os.NewFile(uintptr(lockFD+1+i), name))
 	}
 	s := newSandbox(job, conn)
-	s.backend = container.Backend{Paths: job.Paths, Notice: s.client.notice, PinDir: job.PinDir, Preloaded: preloaded}
+	s.pinDir, s.preloaded = job.PinDir, preloaded
 	terminate := make(chan os.Signal, 1)
 	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT)
 	go func() { <-terminate; s.stop(errors.New("its supervisor was told to end")) }()
@@ -157,7 +158,7 @@ func (s *sandbox) supervise() {
 		err = s.abandon(main, err)
 	} else {
 		status = s.await(main)
-		err = s.finalize(status)
+		err = errors.Join(main.Failure(), s.finalize(status))
 	}
 	last := api.Event{Exit: &status, Cause: s.cause}
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 
 	"sbxd/internal/backend"
 	"sbxd/internal/egress/sshagent"
+	"sbxd/internal/policy"
 	"sbxd/internal/sandbox/notes"
 	"sbxd/internal/sandbox/spec"
 	"sbxd/runtime"
@@ -36,7 +37,7 @@ func (s *sandbox) create(plan backend.Plan) (*workload, error) {
 	var err error
 	about := notes.Sandbox{
 		Name: s.spec.Name, Credentials: plan.Access.Credentials(), SSHAgent: s.spec.SSHAgent && !w.isSetup,
-		Root: plan.User.Owner == spec.Root.Owner,
+		Root: plan.User.Owner == spec.Root.Owner, Nested: s.spec.Nested || s.spec.Isolation == policy.VM, Docker: s.spec.Docker,
 	}
 	w.notes, err = notes.Create(filepath.Join(plan.Scratch, "notes"), about, plan.Access.Policy)
 	if err != nil {

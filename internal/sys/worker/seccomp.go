@@ -27,7 +27,8 @@ func Allow(numbers ...uint32) (allowed []Syscall) {
 	return allowed
 }
 
-func allowIf(number, argument, value uint32) Syscall {
+// AllowIf allows a system call if one argument has a value.
+func AllowIf(number, argument, value uint32) Syscall {
 	return Syscall{number, argument, math.MaxUint32, value}
 }
 
@@ -35,9 +36,9 @@ func allowIf(number, argument, value uint32) Syscall {
 var NetworkSyscalls = append(Allow(
 	unix.SYS_ACCEPT4, unix.SYS_BIND, unix.SYS_CONNECT, unix.SYS_SENDTO, unix.SYS_RECVFROM, unix.SYS_SHUTDOWN, unix.SYS_SETSOCKOPT,
 	unix.SYS_GETSOCKOPT, unix.SYS_GETSOCKNAME, unix.SYS_GETPEERNAME, unix.SYS_SPLICE, unix.SYS_PIPE2),
-	allowIf(unix.SYS_SOCKET, 0, unix.AF_INET), allowIf(unix.SYS_SOCKET, 0, unix.AF_INET6),
-	allowIf(unix.SYS_SOCKET, 0, unix.AF_NETLINK), // to find the link of a link-local name server
-	allowIf(unix.SYS_IOCTL, 1, unix.SIOCINQ))
+	AllowIf(unix.SYS_SOCKET, 0, unix.AF_INET), AllowIf(unix.SYS_SOCKET, 0, unix.AF_INET6),
+	AllowIf(unix.SYS_SOCKET, 0, unix.AF_NETLINK), // to find the link of a link-local name server
+	AllowIf(unix.SYS_IOCTL, 1, unix.SIOCINQ))
 
 // ReadSyscalls are for reading files and directories. With them alone, nothing can be opened for writing.
 var ReadSyscalls = append(Allow(
@@ -64,10 +65,10 @@ func runtimeSyscalls() []Syscall {
 		unix.SYS_SET_ROBUST_LIST, unix.SYS_RSEQ, unix.SYS_EXIT, unix.SYS_EXIT_GROUP),
 		Syscall{unix.SYS_CLONE, 0, unix.CLONE_THREAD, unix.CLONE_THREAD}, // threads, but no processes
 		// Not F_SETOWN, with which a descriptor signals another process.
-		allowIf(unix.SYS_FCNTL, 1, unix.F_GETFL), allowIf(unix.SYS_FCNTL, 1, unix.F_SETFL), allowIf(unix.SYS_FCNTL, 1, unix.F_SETFD),
-		allowIf(unix.SYS_FCNTL, 1, unix.F_DUPFD_CLOEXEC), allowIf(unix.SYS_FCNTL, 1, unix.F_SETPIPE_SZ),
-		allowIf(unix.SYS_TGKILL, 0, uint32(os.Getpid())),
-		allowIf(unix.SYS_PRLIMIT64, 0, 0))
+		AllowIf(unix.SYS_FCNTL, 1, unix.F_GETFL), AllowIf(unix.SYS_FCNTL, 1, unix.F_SETFL), AllowIf(unix.SYS_FCNTL, 1, unix.F_SETFD),
+		AllowIf(unix.SYS_FCNTL, 1, unix.F_DUPFD_CLOEXEC), AllowIf(unix.SYS_FCNTL, 1, unix.F_SETPIPE_SZ),
+		AllowIf(unix.SYS_TGKILL, 0, uint32(os.Getpid())),
+		AllowIf(unix.SYS_PRLIMIT64, 0, 0))
 }
 
 // compile returns a filter that answers ENOSYS to all else, so that a library falls back to an older call that is allowed.

@@ -1,0 +1,69 @@
+package vm
+
+import (
+	"fmt"
+	"path"
+	goruntime "runtime"
+	"strings"
+
+	"sbxd/internal/backend/vm/channel"
+	"sbxd/internal/backend/vm/guest"
+	"sbxd/internal/backend/vm/kernel"
+	"sbxd/runtime"
+)
+
+// What the jails have beside the host's programs.
+const (
+	sharedDir = "/share" // virtiofsd's
+	bootDir   = "/boot"  // QEMU's
+	diskFile  = "/disk"  // QEMU's
+)
+
+// The files that QEMU starts with.
+const (
+	filesystemFD = runtime.FirstFile + iota
+	portFD
+	tapFD
+)
+
+// size is a guest's hardware.
+type size struct {
+	memory int64 // bytes
+	cpus   int
+	disk   bool
+}
+
+func (h Host) qemuCommand(s size) []string {
+	arch, mebibytes := architectures[goruntime.GOARCH], s.memory>>20
+	processor := "-accel kvm -cpu host"
+	if h.Emulate {
+		processor = "-accel tcg,thread=single,tb-size=256 -cpu max"
+	}
+	options := fmt.Sprintf(`-M %s,memory-backend=memory %s -smp %d -m %d -object memory-backend-memfd,id=memory,size=%[4]dM,share=on
+		-nodefaults -no-user-config -display none -no-reboot -serial file:/dev/stderr -global virtio-mmio.force-legacy=false
+		-sandbox on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny -kernel %s -initrd %s
+		-chardev socket,id=files,fd=%d -device vhost-user-fs-device,chardev=files,tag=%s
+		-chardev socket,id=port,fd=%d -device virtio-serial-device,max_ports=2 -device virtserialport,chardev=port,nr=1
+		-netdev tap,id=link,fd=%d -device virtio-net-device,netdev=link`,
+		arch.machine, processor, s.cpus, mebibytes, path.Join(bootDir, kernel.ImageFile), path.Join(bootDir, kernel.InitramfsFile),
+		filesystemFD, channel.ShareTag, portFD, tapFD)
+	if s.disk {
+		options += " -drive id=disk,file=" + diskFile + ",format=raw,if=none,discard=unmap -device virtio-blk-device,drive=disk"
+	}
+	return append(append([]string{h.QEMU}, strings.Fields(options)...), "-append", arch.console+" quiet panic=-1 -- "+guest.Command)
+}
+
+// virtiofsdCommand has it do without the capabilities that the sandbox's root lacks.
+func (h Host) virtiofsdCommand(noSetID bool) []string {
+	without := "-mknod"
+	if noSetID {
+		without += ":-fsetid:-setfcap"
+	}
+	options := "--fd=%d --shared-dir=%s --modcaps=%s --sandbox=chroot --cache=auto --inode-file-handles=never --announce-submounts " +
+		"--xattr --rlimit-nofile=0 --log-level=warn"
+	if h.Virtiofsd == oldVirtiofsd {
+		options = "--fd=%d -o source=%s -o modcaps=%s -o sandbox=chroot -o cache=auto -o announce_submounts " +
+			"-o xattr --rlimit-nofile=0 -o log_level=warn"
+	}
+	return append([]string{h.Virtiofsd}, strings.Fields(fmt.Sprintf(options, runtime.FirstFile, sharedDir, without))...)
+}
