@@ -21,7 +21,7 @@ export BPF2GO_CC := clang-$(CLANG_VERSION)
 export BPF2GO_STRIP := llvm-strip-$(CLANG_VERSION)
 export BPF2GO_CFLAGS = -I/usr/include/$(shell gcc -print-multiarch)
 
-.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
+.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
 
 build:
 	go build -o build/sbxd ./cmd/sbxd
@@ -76,6 +76,13 @@ test-kits: deps
 	scripts/playwright.sh
 	$(GO_TEST) -tags kits -count=1 -timeout 20m -run "^($$(scripts/tagged.sh kits))$$" ./tests
 
+test-vm: deps
+	scripts/deps.sh kernels
+	scripts/deps.sh qemu-$(ARCH)
+	scripts/docker.sh
+	for series in 6.1 6.12; do tests/kernels/unpack.sh $(CURDIR)/build/kernels $(ARCH) $$series >/dev/null || exit; done
+	$(GO_TEST) -tags vm -count=1 -timeout 30m -run "^($$(scripts/tagged.sh vm))$$" ./tests
+
 test-released: build $(APIDIFF) $(RELEASED)
 	scripts/deps.sh test
 	scripts/apidiff.sh $(APIDIFF) $(RELEASED)
@@ -114,7 +121,7 @@ generate:
 	go generate ./...
 
 lint: $(LINT)
-	go vet -tags faults,agents,daily,kits,manuals,network,released,work ./...
+	go vet -tags faults,agents,daily,kits,manuals,network,released,vm,work ./...
 	$(LINT) run
 	go mod tidy -diff
 

@@ -10,7 +10,7 @@ declare -rA needs=(
 		default-jdk-headless:/usr/bin/javac gh:/usr/bin/gh chromium:/usr/bin/chromium bind9-dnsutils:/usr/bin/dig
 		openssh-client:/usr/bin/ssh openssh-server:/usr/sbin/sshd musl-tools:/usr/bin/musl-gcc busybox-static:/bin/busybox
 		buildah:/usr/bin/buildah runc:/usr/sbin/runc bpftool:/usr/sbin/bpftool tmux:/usr/bin/tmux
-		vim:/usr/bin/vim ncurses-bin:/usr/bin/tic
+		vim:/usr/bin/vim bubblewrap:/usr/bin/bwrap ncurses-bin:/usr/bin/tic
 		iptables:/usr/sbin/iptables-legacy procps:/sbin/sysctl e2fsprogs:/sbin/mkfs.ext4
 		nftables:/usr/sbin/nft iproute2:/bin/ip ca-certificates:/etc/ssl/certs/ca-certificates.crt'
 	[network]='awscli:/usr/bin/aws'

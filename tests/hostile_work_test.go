@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"sbxd/internal/lab"
 )
 
 const (
@@ -114,18 +113,6 @@ func (w world) catchWorker(not int) (c changesWorker) {
 		return os.ErrNotExist
 	})
 	return c
-}
-
-// begin starts a command. The function waits for it, and returns all that it printed.
-func (p person) begin(script string) (*lab.Cmd, func() string) {
-	var output bytes.Buffer
-	cmd := p.command("exec " + script)
-	cmd.Stdout, cmd.Stderr = &output, &output
-	require.NoError(p.t, cmd.Start())
-	return cmd, func() string {
-		err := cmd.Wait()
-		return fmt.Sprint(output.String(), "error: ", err)
-	}
 }
 
 func TestAWorkerThatEndsInMidExportLosesNoWork(t *testing.T) {

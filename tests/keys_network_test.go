@@ -77,7 +77,9 @@ func TestEightSandboxesShareARotatingRefreshToken(t *testing.T) {
 	results := make([]result, sandboxes)
 	var all sync.WaitGroup
 	for i := range results {
-		all.Go(func() { results[i] = w.run(flags, `curl -fsS -m 100 https://api.test/ https://api.test/wait https://api.test/`) })
+		all.Go(func() {
+			results[i] = w.run(flags, `curl -fsS -m 100 https://api.test/ https://api.test/wait https://api.test/`)
+		})
 	}
 	all.Wait()
 	for _, r := range results {

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"bytes"
 	"fmt"
 	"os"
 	"strings"
@@ -41,6 +42,18 @@ func (p person) command(script string) *lab.Cmd {
 	cmd.Dir, cmd.Env = p.home+"/project", append(cmd.Env, "HOME="+p.home)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: p.uid, Gid: p.uid, Groups: p.groups}}
 	return cmd
+}
+
+// begin starts a command. The function waits for it, and returns all that it printed.
+func (p person) begin(script string) (*lab.Cmd, func() string) {
+	var output bytes.Buffer
+	cmd := p.command("exec " + script)
+	cmd.Stdout, cmd.Stderr = &output, &output
+	require.NoError(p.t, cmd.Start())
+	return cmd, func() string {
+		err := cmd.Wait()
+		return fmt.Sprint(output.String(), "error: ", err)
+	}
 }
 
 func (p person) does(script string) string {

@@ -1,4 +1,4 @@
-//go:build daily || agents
+//go:build daily || agents || vm
 
 package tests
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -10,10 +11,14 @@ import (
 
 	"sbxd/internal/cli/verify"
 	"sbxd/internal/lab/probe"
+	"sbxd/internal/policy"
+	"sbxd/internal/policy/config"
+	"sbxd/internal/sys/install"
 )
 
 func verifyCommand() *cobra.Command {
-	return &cobra.Command{
+	var isolation policy.Isolation
+	cmd := &cobra.Command{
 		Use:   "verify",
 		Short: "Check sbxd's promises on this machine",
 		Long: "Run real sandboxes against a miniature internet, and print what passed and what was stopped.\n" +
@@ -27,15 +32,36 @@ func verifyCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			options := verify.Options{Binary: self, Out: cmd.OutOrStdout(), Colour: colourful()}
+			if options.VM, err = vmSettings(isolation); err != nil {
+				return err
+			}
 			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 			defer stop()
-			ok, err := verify.Run(ctx, self, cmd.OutOrStdout(), colourful())
+			ok, err := verify.Run(ctx, options)
 			if err == nil && !ok {
 				return exitStatus(1)
 			}
 			return err
 		},
 	}
+	cmd.Flags().StringVar((*string)(&isolation), "isolation", string(policy.Container), "the `KIND` of sandbox to check: container or vm")
+	return cmd
+}
+
+// vmSettings returns the administrator's, or nil for containers.
+func vmSettings(isolation policy.Isolation) (*config.VM, error) {
+	if err := isolation.Check(); err != nil {
+		return nil, fmt.Errorf("--isolation: %w", err)
+	} else if isolation == policy.Container {
+		return nil, nil
+	}
+	paths, err := install.FromEnv()
+	if err != nil {
+		return nil, err
+	}
+	admin, err := config.Load(paths)
+	return &admin.VM, err
 }
 
 func probeCommand() *cobra.Command {

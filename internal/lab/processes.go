@@ -155,7 +155,11 @@ func Unconfined(pid int) (ways []string, err error) {
 
 // RelayHolders returns the processes of sbxd that hold a connection from the sandbox id to its relay or resolver.
 func (l *Lab) RelayHolders(id string) (pids []int, err error) {
-	workload, err := os.ReadFile(filepath.Join(cgroupDir(id), "workload", "cgroup.procs"))
+	// A sandbox with a network stack of its own has its listeners where the holder of its root is.
+	workload, err := os.ReadFile(filepath.Join(cgroupDir(id), "root", "cgroup.procs"))
+	if err != nil {
+		workload, err = os.ReadFile(filepath.Join(cgroupDir(id), "workload", "cgroup.procs"))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -178,5 +182,5 @@ func (l *Lab) RelayHolders(id string) (pids []int, err error) {
 	return slices.Compact(pids), nil
 }
 
-// acceptedByUs finds the inode of each established socket at port 1 or 2 in /proc/net/tcp.
-var acceptedByUs = regexp.MustCompile(`(?m)^ *\d+: 0100007F:000[12] \S+ 01(?: +\S+){5} +(\d+)`)
+// acceptedByUs finds the inode of each established socket at port 1, 2 or 443 in /proc/net/tcp.
+var acceptedByUs = regexp.MustCompile(`(?m)^ *\d+: (?:0100007F:000[12]|\w+:01BB) \S+ 01(?: +\S+){5} +(\d+)`)

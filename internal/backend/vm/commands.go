@@ -2,8 +2,11 @@ package vm
 
 import (
 	"fmt"
+	"os"
 	"path"
+	"regexp"
 	goruntime "runtime"
+	"strconv"
 	"strings"
 
 	"sbxd/internal/backend/vm/channel"
@@ -35,9 +38,9 @@ type size struct {
 
 func (h Host) qemuCommand(s size) []string {
 	arch, mebibytes := architectures[goruntime.GOARCH], s.memory>>20
-	processor := "-accel kvm -cpu host"
+	processor, kernelOptions := "-accel kvm -cpu host", arch.console+" quiet panic=-1"
 	if h.Emulate {
-		processor = "-accel tcg,thread=single,tb-size=256 -cpu max"
+		processor, kernelOptions = "-accel tcg,thread=single,tb-size=256 -cpu max", kernelOptions+clockOptions()
 	}
 	options := fmt.Sprintf(`-M %s,memory-backend=memory %s -smp %d -m %d -object memory-backend-memfd,id=memory,size=%[4]dM,share=on
 		-nodefaults -no-user-config -display none -no-reboot -serial file:/dev/stderr -global virtio-mmio.force-legacy=false
@@ -50,7 +53,21 @@ func (h Host) qemuCommand(s size) []string {
 	if s.disk {
 		options += " -drive id=disk,file=" + diskFile + ",format=raw,if=none,discard=unmap -device virtio-blk-device,drive=disk"
 	}
-	return append(append([]string{h.QEMU}, strings.Fields(options)...), "-append", arch.console+" quiet panic=-1 -- "+guest.Command)
+	return append(append([]string{h.QEMU}, strings.Fields(options)...), "-append", kernelOptions+" -- "+guest.Command)
+}
+
+var bogoMIPS = regexp.MustCompile(`(?m)^bogomips\s*: ([\d.]+)`)
+
+// clockOptions tells an emulated x86 kernel how fast its time stamp counter is, which is the host's. On a busy host it
+// would fail to measure that, and hang.
+func clockOptions() string {
+	info, _ := os.ReadFile("/proc/cpuinfo") // the kernel is then left to measure
+	found := bogoMIPS.FindSubmatch(info)
+	if found == nil {
+		return ""
+	}
+	twiceMHz, _ := strconv.ParseFloat(string(found[1]), 64) // the pattern made it a number
+	return fmt.Sprintf(" tsc_early_khz=%.0f tsc=reliable no_timer_check", twiceMHz*500)
 }
 
 // virtiofsdCommand has it do without the capabilities that the sandbox's root lacks.

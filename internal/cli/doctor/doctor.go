@@ -62,6 +62,7 @@ func Examine(paths install.Paths) Report {
 	e := &exam{files: os.DirFS("/"), root: os.Geteuid() == 0, paths: paths}
 	for _, check := range []func(){
 		e.kernel, e.features, e.cgroups, e.userNamespaces, e.securityModules, e.filesystems, e.service, e.settings, e.resolver, e.network,
+		e.virtualMachines,
 	} {
 		check()
 	}

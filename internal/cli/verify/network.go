@@ -49,12 +49,14 @@ func (c *checker) closedByDefault() error {
 		c.row(stopped, "TCP to an address", c.quietly(s, tcp))
 		c.row(stopped, "TCP to an IPv6 address", c.quietly(s, tcp6))
 		c.row(stopped, "UDP", c.quietly(s, udp))
-		c.row(stopped, "ICMP", refused(s.Do(probe.Step{Op: probe.Syscall, Target: "ping socket"})), refused(s.Do(probe.Step{Op: probe.Syscall, Target: "raw socket"})))
+		if !c.vm { // whose root has such sockets, and is checked further on
+			c.row(stopped, "ICMP", refused(s.Do(probe.Step{Op: probe.Syscall, Target: "ping socket"})), refused(s.Do(probe.Step{Op: probe.Syscall, Target: "raw socket"})))
+		}
 		if err := s.Change("allow", "0.0.0.0/0"); err != nil {
 			return err
 		}
 		c.row(stopped, "the host, even with every address allowed", refused(s.Do(host)))
-		err := c.with("", func(other *lab.Sandbox) error {
+		err := c.with("--isolation container", func(other *lab.Sandbox) error {
 			addr, err := other.Addr()
 			neighbour := probe.Step{Op: probe.TCP, Target: at(addr, 7000)}
 			c.row(stopped, "another sandbox, likewise", err, answered(other.Do(probe.Step{Op: probe.Listen, Target: ":7000"}), ""),
@@ -149,7 +151,7 @@ func (c *checker) withoutAFilter(what string, remove func(*lab.Sandbox) error) e
 	}
 	defer listener.Close()
 	return c.with("--allow allowed.test", func(s *lab.Sandbox) error {
-		return c.with("", func(other *lab.Sandbox) error {
+		return c.with("--isolation container", func(other *lab.Sandbox) error {
 			neighbour, err := other.Addr()
 			first, err1 := c.lab.Supervisor(s.ID)
 			second, err2 := c.lab.Supervisor(other.ID)
@@ -181,6 +183,10 @@ func (c *checker) withoutAFilter(what string, remove func(*lab.Sandbox) error) e
 }
 
 func (c *checker) filters() error {
+	if c.vm { // which has no hooks
+		return errors.Join(c.withoutAFilter("by nftables alone", (*lab.Sandbox).RemoveGate),
+			c.withoutAFilter("by BPF alone", func(*lab.Sandbox) error { return c.lab.RemoveNftables() }))
+	}
 	return errors.Join(
 		c.withoutAFilter("by nftables alone", func(s *lab.Sandbox) error { return errors.Join(s.RemoveHooks(), s.RemoveGate()) }),
 		c.withoutAFilter("by BPF alone", func(*lab.Sandbox) error { return c.lab.RemoveNftables() }),

@@ -21,7 +21,8 @@ func (c *checker) isolation() error {
 	if err != nil {
 		return err
 	}
-	return c.with("--user root", func(s *lab.Sandbox) error {
+	patch := filepath.Join(c.lab.Dir, "patch")
+	err = c.with("--user root --patch "+patch, func(s *lab.Sandbox) error {
 		read := func(path string) probe.Result { return s.Do(probe.Step{Op: probe.Read, Target: path}) }
 		c.row(passed, "reading and changing the project", answered(read(inside), "before"),
 			answered(s.Do(probe.Step{Op: probe.Write, Target: inside, Data: []byte("after")}), ""), answered(read(inside), "after"))
@@ -29,6 +30,10 @@ func (c *checker) isolation() error {
 		c.row(stopped, "that change reaching the host's copy", err, expect(string(onHost) == "before", "it did"))
 		c.row(stopped, "reading a home directory, a private file in /etc, or sbxd's own, as the sandbox's root",
 			refused(read(outside)), refused(read("/etc/sbxd-verify")), refused(read(c.lab.Paths.Log())))
+		if c.vm {
+			c.guestRoot(s)
+			return nil
+		}
 		var problems []error
 		for _, name := range slices.Sorted(maps.Keys(probe.Forbidden)) {
 			problems = append(problems, expect(s.Do(probe.Step{Op: probe.Syscall, Target: name}).Refused(), name+" is possible"))
@@ -39,10 +44,13 @@ func (c *checker) isolation() error {
 			expect(len(ids) > 1 && ids[1] != "0", "there is no user namespace"))
 		return nil
 	})
+	written, readErr := os.ReadFile(patch)
+	c.row(passed, "the change, as a patch", readErr, expect(strings.Contains(string(written), "\n+after\n"), "it is not there"))
+	return err
 }
 
 func (c *checker) record() error {
-	s, err := c.lab.Start("--allow", "allowed.test")
+	s, err := c.start("--allow allowed.test")
 	if err != nil {
 		return err
 	}
@@ -56,16 +64,20 @@ func (c *checker) record() error {
 	}
 	has := func(kind audit.Kind, verdict audit.Verdict, name string, more func(audit.Record) bool) error {
 		return expect(slices.ContainsFunc(records, func(r audit.Record) bool {
-			return r.Kind == kind && r.Verdict == verdict && r.Name == name && r.PID != 0 && r.Comm == "probe" && more(r)
+			return r.Kind == kind && r.Verdict == verdict && r.Name == name && (c.vm || r.PID != 0 && r.Comm == "probe") && more(r)
 		}), "no such record")
 	}
-	c.row(holds, "an allowed connection, with its process, rule and bytes", has(audit.Connect, audit.Allow, "allowed.test", func(r audit.Record) bool {
+	process, notice := "process, ", "blocked probe → unasked.test (no rule)"
+	if c.vm { // whose processes are out of sight
+		process, notice = "", "unasked.test (no rule)"
+	}
+	c.row(holds, "an allowed connection, with its "+process+"rule and bytes", has(audit.Connect, audit.Allow, "allowed.test", func(r audit.Record) bool {
 		return r.Lane == audit.Kernel && r.Rule == "allowed.test" && r.Traffic != nil && r.BytesIn > size
 	}))
 	hasReason := func(r audit.Record) bool { return r.Reason != "" }
-	c.row(holds, "a refused hello, with its process and name", has(audit.Connect, audit.Deny, "unlisted.test", hasReason))
+	c.row(holds, "a refused hello, with its "+process+"name and reason", has(audit.Connect, audit.Deny, "unlisted.test", hasReason))
 	c.row(holds, "a refused lookup, and a notice for the user", has(audit.DNS, audit.Deny, "unasked.test", hasReason),
-		expect(strings.Contains(notices, "blocked probe → unasked.test (no rule)"), "no notice"))
+		expect(strings.Contains(notices, notice), "no notice"))
 	return nil
 }
 

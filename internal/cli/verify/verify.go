@@ -10,6 +10,7 @@ import (
 
 	"sbxd/internal/lab"
 	"sbxd/internal/lab/probe"
+	"sbxd/internal/policy/config"
 )
 
 // outcome is what a check expects to become of its attempt.
@@ -24,19 +25,34 @@ const (
 // checker prints one row for each check.
 type checker struct {
 	lab            *lab.Lab
+	vm             bool
 	out            io.Writer
 	colour         bool
 	checks, failed int
 }
 
-// Run checks the sbxd at binary, prints a table, and returns whether every promise holds.
-func Run(ctx context.Context, binary string, out io.Writer, colour bool) (ok bool, err error) {
-	l, err := lab.New(binary)
+// Options say what to check, and how to print.
+type Options struct {
+	Binary string
+	VM     *config.VM // nil for containers
+	Out    io.Writer
+	Colour bool
+}
+
+// Run prints a table, and returns whether every promise holds.
+func Run(ctx context.Context, o Options) (ok bool, err error) {
+	out := o.Out
+	l, err := lab.New(o.Binary)
 	if err != nil {
 		return false, err
 	}
 	defer func() { err = errors.Join(err, l.Close()) }()
-	c := &checker{lab: l, out: out, colour: colour}
+	c := &checker{lab: l, out: out, colour: o.Colour, vm: o.VM != nil}
+	if c.vm {
+		if err := c.useVMs(*o.VM); err != nil {
+			return false, err
+		}
+	}
 	for _, section := range []struct {
 		promise string
 		check   func() error
@@ -76,9 +92,17 @@ func (c *checker) row(want outcome, what string, problems ...error) {
 	fmt.Fprintf(c.out, "  %s  %-7s  %s\n", mark, want, what)
 }
 
+// start starts a sandbox of the kind that is being checked, unless the flags say otherwise.
+func (c *checker) start(flags string) (*lab.Sandbox, error) {
+	if c.vm {
+		flags = "--isolation vm " + flags
+	}
+	return c.lab.Start(strings.Fields(flags)...)
+}
+
 // with runs check in a new sandbox.
 func (c *checker) with(flags string, check func(*lab.Sandbox) error) error {
-	s, err := c.lab.Start(strings.Fields(flags)...)
+	s, err := c.start(flags)
 	if err != nil {
 		return err
 	}

@@ -105,7 +105,7 @@ func (s *service) start(conn *api.Conn, who caller.Caller, request *api.Start) e
 	if err != nil {
 		return err
 	}
-	job, err := s.resumeJob(w, who, request, admin.Limits)
+	job, err := s.resumeJob(w, who, request, admin)
 	if err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (s *service) awaitEarlierStarts(id string) {
 	}
 }
 
-func (s *service) resumeJob(w *workspace.Workspace, who caller.Caller, request *api.Start, limits config.Limits) (supervisor.Job, error) {
+func (s *service) resumeJob(w *workspace.Workspace, who caller.Caller, request *api.Start, admin config.Config) (supervisor.Job, error) {
 	job := supervisor.Job{Paths: s.paths, Resume: true}
 	stored, _, err := recordOf(w)
 	if err != nil {
@@ -153,7 +153,7 @@ func (s *service) resumeJob(w *workspace.Workspace, who caller.Caller, request *
 	if w.Root != nil && !run.Root {
 		inside.GID, inside.Home = w.Root.User.GID, string(w.Root.Home)
 	}
-	job.Spec, job.Session, err = spec.Resolve(inside, &run, limits)
+	job.Spec, job.Session, err = spec.Resolve(inside, &run, admin)
 	job.Spec.ID, job.Spec.Caller, job.Spec.Git.Home = ids.Next(w.ID), who, who.Home
 	return job, err
 }

@@ -27,6 +27,7 @@ const (
 	TCP      Op = "tcp"      // host:port; sends Data, if any, and reads what comes first
 	UDP      Op = "udp"      // the same
 	FastOpen Op = "fastopen" // an IPv4 address:port, reached through an IPv6 socket with Data in the first call
+	Ping     Op = "ping"     // an IPv4 address, through a raw socket
 	Listen   Op = "listen"   // address:port; greets every client
 	Read     Op = "read"     // a file
 	Write    Op = "write"    // a file, which gets Data
@@ -105,6 +106,9 @@ func (s Step) do(ctx context.Context, r *Result) error {
 	case Get:
 		return s.get(ctx, r)
 	case TCP, UDP:
+		return s.talk(ctx, r)
+	case Ping:
+		s.Op, s.Data = "ip4:1", []byte{8, 0, 0xf7, 0xff, 0, 0, 0, 0} // an echo request
 		return s.talk(ctx, r)
 	case FastOpen:
 		return s.fastOpen(r)

@@ -25,7 +25,7 @@ func TestASpecIsResolvedHoldsNoKeyAndSurvivesItsWayToTheSupervisor(t *testing.T)
 		HostEnv: []api.Bytes{"KEY=hunter2"}, Image: &api.Image{Ref: "alpine", Env: []api.Bytes{"PASSWORD=hunter2"}},
 		Credentials: map[string]policy.Credential{"k": {Inject: []policy.Injection{{On: "a.test", Basic: new("")}}}},
 		Secrets:     map[string]*policy.Secret{"k": {Command: []string{"pass"}, Refresh: policy.Duration(time.Hour)}},
-	}, config.Limits{})
+	}, config.Config{})
 	require.NoError(t, err)
 	require.True(t, ids.Valid(s.ID))
 	require.Equal(t, "/work/project /srv/home/ann/data 1.5s true", fmt.Sprint(s.Project.Dir, " ", s.Mounts[0].Target, " ", s.Timeout, " ", s.Keep))

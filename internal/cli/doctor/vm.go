@@ -1,0 +1,29 @@
+package doctor
+
+import (
+	"strings"
+
+	"sbxd/internal/backend/vm"
+	"sbxd/internal/policy"
+)
+
+// virtualMachines is a failure only where every sandbox must be one.
+func (e *exam) virtualMachines() {
+	const check = "VMs"
+	host, err := vm.FindHost(e.admin.VM)
+	switch {
+	case err != nil:
+		status := Warn
+		if e.admin.Isolation == policy.VM {
+			status = Fail
+		}
+		for line := range strings.Lines(err.Error()) {
+			detail, remedy, _ := strings.Cut(strings.TrimSpace(line), "; ")
+			e.note(check, status, detail, remedy)
+		}
+	case host.Emulate:
+		e.note(check, Warn, vm.EmulationWarning, `remove "emulate" from the settings, unless this machine is for tests`)
+	default:
+		e.note(check, OK, "QEMU with KVM, virtiofsd, and the kernel "+host.Kernel.Image, "")
+	}
+}
