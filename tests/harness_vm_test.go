@@ -64,9 +64,11 @@ func (p person) programOf(part, name string) int {
 	return 0
 }
 
-// staticProbe is the binary, stripped, for an image.
-var staticProbe = sync.OnceValue(func() string {
-	path := filepath.Join(scratch, "stripped")
-	must(exec.Command("strip", "-o", path, plain).Output())
-	return string(must(os.ReadFile(path)))
+// fetchProgram is testdata/fetch, as an entry of an image's layer.
+var fetchProgram = sync.OnceValue(func() string {
+	path := filepath.Join(scratch, "fetch")
+	build := exec.Command("go", "build", "-ldflags=-s", "-o", path, "./testdata/fetch")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	must(build.Output())
+	return "bin/fetch=" + string(must(os.ReadFile(path)))
 })

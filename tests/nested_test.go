@@ -17,7 +17,7 @@ func TestNestedAllowsBubblewrapAndUncoversNothing(t *testing.T) {
 
 	r := ann.finish(ann.command(`sbxd run --nested --hide .env --mount ../data:/data --allow allowed.test -- sh -ec '
 		` + bwrap + `sh -c "id -u; umount .env; cat .env; mount -o remount,bind,rw /data; echo x >/data/file; curl http://203.0.113.10/; true"
-		curl -s https://allowed.test/; unshare -Ur curl -s https://denied.test/ | head -1; ! unshare -Ur ip link set eth0 down
+		curl -s https://allowed.test/; unshare -Ur curl -s https://denied.test/ | head -1; unshare -Ur ip link set eth0 down && exit 1
 		! grep -e --nested /run/sbxd-info/README.md'`))
 	require.Zero(t, r.status, r.stderr)
 	require.Regexp(t, `^0\nhello from allowed.test\n# sbxd blocked[^\n]*\n$`, r.stdout)

@@ -35,6 +35,7 @@ func TestVerifyInAVM(t *testing.T) {
 
 func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 	ann := newVMUser(t, "6.12")
+	ann.host(fmt.Sprintf("echo ann:x:%d:%[1]d::%s:/bin/sh >>/etc/passwd", ann.uid, ann.home)) // for ssh
 	ann.does(`mkdir ../data ../out ../.ssh; echo shared >../data/file; echo hunter2 >.env; ssh-keygen -qt ed25519 -N '' -f ../.ssh/id`)
 	agent, _ := ann.startSSHAgent("agent", "../.ssh/id")
 	require.Contains(t, ann.does(agent+`sbxd run -d --name box --isolation vm --memory 256m --pids 100 --hide .env --ssh-agent --on-deny ask \
@@ -44,7 +45,8 @@ func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 	for name, check := range map[string]func(p person){
 		"kernel, user and shares": func(p person) {
 			require.Regexp(t, `^6\.12\.\S+\nbox\n4201\nshared\n$`, p.inBox("", `uname -r; hostname; id -u; cat /data/file .env
-				echo new >made; echo direct >/out/file; echo lasting >/kept/file; ! touch /data/file /etc/passwd 2>/dev/null; ! chmod u+s /out/file 2>/dev/null`))
+				echo new >made; echo direct >/out/file; echo lasting >/kept/file
+				for change in 'touch /data/file' 'touch /etc/passwd' 'chmod u+s /out/file'; do if $change 2>/dev/null; then echo $change; fi; done`))
 			require.Equal(p.t, "direct\n", p.does("cat ../out/file; test ! -e made"))
 			require.Equal(p.t, "0\n", p.inBox("--user root", "id -u; touch /usr/bin/installed"))
 		},
@@ -168,7 +170,7 @@ func TestRootInTheGuestReachesNothingMore(t *testing.T) {
 
 	before := ann.Origin.Contacts()
 	ann.inBox("", send+fmt.Sprintf(`
-		! busybox ping -c1 -W1 %s
+		busybox ping -c1 -W1 %s && exit 1
 		# The ports of the relay and the resolver, on the loopback of the namespace beyond the link.
 		sysctl -qw net.ipv4.conf.all.route_localnet=1; ip route add table local 127.0.0.1/32 dev eth0 metric 0 2>/dev/null ||
 			ip route replace table local 127.0.0.1/32 dev eth0
@@ -179,9 +181,10 @@ func TestRootInTheGuestReachesNothingMore(t *testing.T) {
 	require.Equal(t, before+1, ann.Origin.Contacts(), "the same datagram passes once allowed, but only from the sandbox's address")
 
 	// All that the host serves is the sandbox's root and the kernel's modules.
-	require.Equal(t, "modules\nroot\n", ann.inBox("", `mount -t virtiofs sbxd /mnt; ls /mnt/../mnt; ! touch /mnt/modules/x 2>/dev/null
-		test ! -e /mnt/root/`+ann.Paths.State+`; test -z "$(ls /mnt/root/proc)"; ! grep -qs 'qemu\|virtiofsd' /proc/[0-9]*/comm`))
+	require.Empty(t, ann.inBox("", `ls -d `+ann.Paths.State+` /share /boot/kernel 2>/dev/null || true; grep -hs 'qemu\|virtiofsd' /proc/[0-9]*/comm || true
+		if touch /dev/.sbxd/modules/x 2>/dev/null; then echo the modules can be changed; fi`))
 	qemu, virtiofsd := ann.programOf("workload", "qemu"), ann.programOf("virtiofsd", "virtiofsd")
+	require.Equal(t, "modules\nroot\n", ann.host(fmt.Sprintf("ls /proc/%d/root", virtiofsd)))
 	require.Equal(t, "bin boot dev etc lib lib64 opt proc sbin sys usr\n", ann.host(fmt.Sprintf("echo $(ls /proc/%d/root)", qemu)))
 	for _, pid := range []int{qemu, virtiofsd, ann.programOf("vm", "")} {
 		status := readFile(t, fmt.Sprintf("/proc/%d/status", pid))
@@ -197,7 +200,7 @@ func TestAVMThatBreaksDownEndsTheRunAndTheWorkComesBack(t *testing.T) {
 		"its kernel stopped: Kernel panic": func(_ person, input io.Writer) { io.WriteString(input, "\n") },
 		"QEMU was killed by SIGKILL":       func(p person, _ io.Writer) { syscall.Kill(p.programOf("workload", "qemu"), syscall.SIGKILL) },
 		"virtiofsd was killed by SIGKILL":  func(p person, _ io.Writer) { syscall.Kill(p.programOf("virtiofsd", "virtiofsd"), syscall.SIGKILL) },
-		"lost touch with its init":         func(p person, _ io.Writer) { syscall.Kill(p.programOf("vm", ""), syscall.SIGKILL) },
+		"the vm worker ended":         func(p person, _ io.Writer) { syscall.Kill(p.programOf("vm", ""), syscall.SIGKILL) },
 	} {
 		t.Run(says, func(t *testing.T) {
 			ann := newVMUser(t, "6.1")
@@ -242,13 +245,14 @@ func TestWhatAVMLacksIsNamed(t *testing.T) {
 	// This stands for QEMU, so that KVM is opened but never used.
 	settings(fmt.Sprintf(`{"vm": {"kernel": %q}}`, kernel))
 	fake := ann.write("qemu", "#!/bin/sh\n[ -r /dev/kvm -a -w /dev/kvm ] && echo \"$3 $4\" >&2; exit 3\n")
-	ann.host(`chmod +x ` + fake + `; mount --bind ` + fake + ` /usr/bin/qemu-system-$(uname -m); mkdir ../dev; mount -t tmpfs tmpfs ../dev
+	ann.host(`mount --bind ` + fake + ` /usr/bin/qemu-system-$(uname -m); mount -t tmpfs tmpfs /usr/local
+		install -D ` + fake + ` /usr/local/bin/qemu-system-$(uname -m); mkdir ../dev; mount -t tmpfs tmpfs ../dev
 		cp -a /dev/null /dev/zero /dev/full /dev/tty /dev/*random /dev/net ../dev; cp -a /dev/null ../dev/kvm; mount --move ../dev /dev`)
 	ann.restartService()
 	ann.cannot("sbxd run --isolation vm true", `QEMU ended with status 3: -accel kvm`)
 	ann.host("rm /dev/kvm")
 	both(`needs KVM.*kvm_intel`)
-	ann.host("chmod -x " + fake)
+	ann.host("rm -r /usr/local/bin")
 	both(`needs qemu-system-.*install the package qemu-system-`)
 
 	settings(`{"isolation": "vm"}`)
@@ -270,10 +274,10 @@ func TestDockerInASandbox(t *testing.T) {
 			ann.hasDocker()
 			ann.restartService()
 			ann.Origin.HandleFunc("api.test/", func(rw http.ResponseWriter, r *http.Request) { fmt.Fprintln(rw, "the API answers") })
-			ann.serveRegistry().push("base", busyboxImage("bin/httpd -> /bin/busybox", "probe="+staticProbe(), "www/index.html=a page\n"))
+			ann.serveRegistry().push("base", busyboxImage("bin/httpd -> /bin/busybox", fetchProgram(), "www/index.html=a page\n"))
 			ann.writes("project/Dockerfile", `FROM registry.test/base
 ARG HOST
-RUN echo '[{"Op": "get", "Target": "https://api.test/"}]' | /probe __probe >/built && wget -O /fetched http://$HOST/
+RUN fetch https://api.test/ >/built && wget -O /fetched http://$HOST/
 `)
 			ann.writes("project/compose.yaml", `services:
   web: {image: built, command: httpd -f -p 8000 -h /www, stop_signal: SIGKILL}
@@ -293,7 +297,7 @@ RUN echo '[{"Op": "get", "Target": "https://api.test/"}]' | /probe __probe >/bui
 			for _, buildKit := range []string{"0", "1"} {
 				host := "built" + buildKit + ".test"
 				build := "sbxd exec box -- env DOCKER_BUILDKIT=" + buildKit + " docker build -t built --build-arg HOST=" + host + " . >&2"
-				ann.cannot(build, "403 Forbidden")
+				ann.cannot(build, "403 Blocked by sbxd")
 				require.False(t, ann.Origin.Saw(host))
 				ann.does("sbxd allow box " + host + "; " + build)
 				require.Regexp(t, `(?s)the API answers.*hello from `+host, ann.inBox("", "docker run --rm built cat /built /fetched"))
@@ -302,9 +306,9 @@ RUN echo '[{"Op": "get", "Target": "https://api.test/"}]' | /probe __probe >/bui
 			ann.inBox("", "docker run -d --name web -p 8080:8000 -e TOKEN built httpd -f -p 8000 -h /www")
 			require.Equal(t, "a page\n", ann.inBox("", "curl -fs --retry 20 --retry-all-errors --retry-delay 1 localhost:8080"))
 			require.Equal(t, "a page\n", ann.does("curl -fsS localhost:18080"))
-			ann.cannot("sbxd exec box -- docker exec web wget -O- http://denied.test/", "403 Forbidden")
+			ann.cannot("sbxd exec box -- docker exec web wget -O- http://denied.test/", "403 Blocked by sbxd")
 			require.False(t, ann.Origin.Saw("denied.test"))
-			ann.inBox("", `echo '[{"Op": "get", "Target": "https://api.test/", "Header": {"Authorization": ["Bearer '$TOKEN'"]}}]' | docker exec -i web /probe __probe`)
+			ann.inBox("", "docker exec web fetch https://api.test/")
 			require.Equal(t, "Bearer made-up-key-for-docker", ann.authorization("api.test"))
 			require.Regexp(t, map[string]string{"vm": `denied.test`, "container": `denied.test.*wget`}[isolation], ann.does("sbxd audit --denied box"))
 

@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	goruntime "runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -77,6 +78,11 @@ func start(user int) error {
 				"or use an --image that has it", program)
 		}
 	}
+	if inUserNamespace() {
+		if err := showOnlyCgroup2(); err != nil {
+			return err
+		}
+	}
 	log, err := prepare()
 	if err != nil {
 		return err
@@ -118,6 +124,19 @@ func prepare() (*os.File, error) {
 		return nil, err
 	}
 	return os.OpenFile(logFile, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|os.O_APPEND, 0o644)
+}
+
+// showOnlyCgroup2 gives the daemons mounts of their own, in which runc finds cgroups that it can tell are not for it.
+func showOnlyCgroup2() error {
+	goruntime.LockOSThread() // this thread starts them
+	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_FS); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	var mounted unix.Statfs_t
+	if unix.Statfs("/sys/fs/cgroup", &mounted) == nil && mounted.Type == unix.CGROUP2_SUPER_MAGIC {
+		return nil
+	}
+	return os.NewSyscallError("mount cgroup2", unix.Mount("cgroup2", "/sys/fs/cgroup", "cgroup2", unix.MS_RDONLY, ""))
 }
 
 func inUserNamespace() bool {

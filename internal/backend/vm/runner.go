@@ -145,7 +145,6 @@ func (m *machine) watch() {
 	case <-m.jails[virtiofsd].ended:
 	case why = <-m.lost:
 	case <-m.worker.Done():
-		why = m.worker.Err().Error()
 	}
 	var first *program
 	asked := isClosed(m.stopping)
@@ -156,10 +155,12 @@ func (m *machine) watch() {
 		j.container.Kill()
 		<-j.ended
 	}
-	if !asked {
+	var err error
+	if m.lastOOMKills, err = oomKillsCall.Call(context.Background(), m.worker.Conn, rpc.None{}); err != nil {
+		m.failure = fmt.Errorf("the VM failed: %w", m.worker.Explain(err))
+	} else if !asked {
 		m.failure = m.explain(first, why)
 	}
-	m.lastOOMKills, _ = oomKillsCall.Call(context.Background(), m.worker.Conn, rpc.None{}) // the worker may be gone
 	m.worker.Kill()
 }
 
