@@ -37,6 +37,7 @@ var groups = []group{
 	{"export", (*bench).export, 80 * time.Second},
 	{"caches", (*bench).caches, 5 * time.Second},
 	{"memory", (*bench).memory, 10 * time.Second},
+	{"vm", (*bench).vm, 45 * time.Second},
 	{"scale", (*bench).scale, 110 * time.Second},
 }
 

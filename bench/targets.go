@@ -50,6 +50,7 @@ var targets = []target{
 		}
 		return figure(values[0]) + " MiB", values[0] <= 20, true
 	}},
+	{"vm-boot", "1.2× bare QEMU", within(1.2, sbxdName, bareName)},
 	{"scale-latency", "1.1× 1 sandbox, at worst", func(t table) (string, bool, bool) {
 		worst := 0.0
 		for _, r := range t.Rows[1:] {

@@ -9,6 +9,9 @@ description: |
   Sandbox for coding agents and other untrusted commands
   Runs a command with a copy-on-write view of one project, behind a firewall
   that allows names and not addresses. Keys stay outside the sandbox.
+overrides:
+  deb: { suggests: [qemu-system-x86 | qemu-system-arm, virtiofsd] }
+  rpm: { suggests: [qemu-kvm, virtiofsd] }
 scripts:
   postinstall: hooks/installed.sh
   preremove: hooks/removing.sh

@@ -9,7 +9,7 @@ import (
 
 // virtualMachines is a failure only where every sandbox must be one.
 func (e *exam) virtualMachines() {
-	const check = "VMs"
+	const check = "vm"
 	host, err := vm.FindHost(e.admin.VM)
 	switch {
 	case err != nil:
@@ -19,7 +19,7 @@ func (e *exam) virtualMachines() {
 		}
 		for line := range strings.Lines(err.Error()) {
 			detail, remedy, _ := strings.Cut(strings.TrimSpace(line), "; ")
-			e.note(check, status, detail, remedy)
+			e.note(check, status, "for --isolation vm: "+detail, remedy)
 		}
 	case host.Emulate:
 		e.note(check, Warn, vm.EmulationWarning, `remove "emulate" from the settings, unless this machine is for tests`)

@@ -25,6 +25,10 @@ const (
 	workloadCgroup = "/sys/fs/cgroup/workload"
 )
 
+// dockerModules are loaded in one go. The kernel would start a process for each.
+var dockerModules = strings.Fields(`virtio_blk ext4 overlay veth bridge br_netfilter nf_tables nft_compat nft_chain_nat
+	xt_MASQUERADE xt_conntrack xt_addrtype xt_nat xt_tcpudp nf_conntrack_netlink xfrm_user`)
+
 func mount(source, target, kind string, flags uintptr, options string) error {
 	if _, err := os.Stat(target); err != nil {
 		_ = os.MkdirAll(target, 0o755) // the mount reports a failure
@@ -91,8 +95,9 @@ func (g *guest) prepareSystem() error {
 	err := errors.Join(setClock(s.Now), unix.Sethostname([]byte(s.Hostname)), firewall.ConfigureStack(s.Addrs),
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: mostFiles, Max: mostFiles}), g.makeCgroup())
 	if err == nil && s.Disk != "" {
-		if err = modprobe([]string{"virtio_blk"}); err == nil {
-			err = mount("/dev/vda", s.Disk, "ext4", unix.MS_NOATIME, "discard,noinit_itable")
+		_ = modprobe(dockerModules) // what needs one that is missing says so
+		if err = mount("/dev/vda", s.Disk, "ext4", unix.MS_NOATIME, "discard,noinit_itable"); err != nil {
+			err = fmt.Errorf("%w; Docker's disk needs the modules virtio_blk and ext4", err)
 		}
 	}
 	go limitInodes(s.Files)
