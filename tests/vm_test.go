@@ -44,7 +44,7 @@ func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 
 	for name, check := range map[string]func(p person){
 		"kernel, user and shares": func(p person) {
-			require.Regexp(t, `^6\.12\.\S+\nbox\n4201\nshared\n$`, p.inBox("", `uname -r; hostname; id -u; cat /data/file .env
+			require.Regexp(t, `^6\.12\.\S+\nbox\n4201\nshared\n$`, p.inBox("", `uname -r; hostname; id -u; cat /data/file; test ! -s .env
 				echo new >made; echo direct >/out/file; echo lasting >/kept/file
 				for change in 'touch /data/file' 'touch /etc/passwd' 'chmod u+s /out/file'; do if $change 2>/dev/null; then echo $change; fi; done`))
 			require.Equal(p.t, "direct\n", p.does("cat ../out/file; test ! -e made"))
@@ -62,8 +62,8 @@ func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 		},
 		"terminal": func(p person) {
 			s := p.openShell("vm", 80, 24)
-			s.enter(binary + " exec box -- env PS1='vm> ' sh; echo status $?")
-			s.shows(`vm>`)
+			s.enter("sbxd exec box -- env PS1='vm> ' sh; echo status $?")
+			s.shows(`(?m)^vm>`)
 			s.does(s.tmux + "resize-window -x 100 -y 30")
 			s.enter("sleep 1; stty size; tty; cat")
 			s.shows(`30 100\n/dev/pts/\d`)
@@ -75,7 +75,7 @@ func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 			s.keys("C-c")
 			s.enter("exit 3")
 			s.shows(`status 3`)
-			s.enter("clear; " + binary + " exec box -- sh -c 'echo ready; read line; echo got $line'")
+			s.enter("clear; sbxd exec box -- sh -c 'echo ready; read line; echo got $line'")
 			s.shows(`(?m)^ready`)
 			s.keys("C-z")
 			s.shows(`Stopped`)
@@ -95,7 +95,7 @@ func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 		},
 		"cp and ssh": func(p person) {
 			require.Equal(p.t, "shared\nshared\n", p.does("sbxd cp ../data/file box:/tmp/in; sbxd exec box cp /tmp/in /tmp/out; sbxd cp box:/tmp/out ../back; cat ../back;"+
-				"sbxd ssh-config >../.ssh/config; ssh -F ../.ssh/config box.sbxd cat /tmp/in"))
+				"sbxd ssh-config >../.ssh/config; ssh -F ../.ssh/config 'box.sbxd' cat /tmp/in"))
 			require.Contains(p.t, p.inBox("", "ssh-add -L"), "ssh-ed25519 ")
 		},
 		"ask and deny": func(p person) {
@@ -122,7 +122,7 @@ func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 
 	ann.does("sbxd stop box; " + agent + "sbxd start box")
 	require.Equal(t, "new\nlasting\n", ann.inBox("", "cat made /kept/file; test -e /usr/bin/installed"))
-	require.Equal(t, "new\n", ann.does("sbxd stop box; sbxd apply box >/dev/null; cat made; sbxd rm box >/dev/null"))
+	require.Equal(t, "new\n", ann.does("sbxd stop box; sbxd apply box >/dev/null; cat made; sbxd rm -f box >/dev/null"))
 	require.NoError(t, ann.StopService())
 	require.Empty(t, must(ann.Leftovers()))
 }
@@ -287,8 +287,8 @@ RUN fetch https://api.test/ >/built && wget -O /fetched http://$HOST/
     volumes: [".:/project"]
     command: sh -c 'until wget -O /project/from-web http://web:8000/; do sleep 1; done'
 `)
-			ann.does("echo hunter2 >.env; echo made-up-key-for-docker | sbxd secret set TOKEN")
-			said := ann.does("sbxd run -d --name box --docker --isolation " + isolation + " --hide .env --secret TOKEN@api.test -p 18080:8080 2>&1")
+			ann.does("mkdir ../data; echo shared >../data/file; echo hunter2 >../data/.env; echo made-up-key-for-docker | sbxd secret set TOKEN")
+			said := ann.does("sbxd run -d --name box --docker --isolation " + isolation + " --mount ../data:/data --hide .env --secret TOKEN@api.test -p 18080:8080 2>&1")
 			require.Equal(t, isolation == "container", strings.Contains(said, "implies --nested"), said)
 
 			ann.cannot("sbxd exec box docker pull registry.test/base", "sbxd blocked|Forbidden|denied")
@@ -312,9 +312,9 @@ RUN fetch https://api.test/ >/built && wget -O /fetched http://$HOST/
 			require.Equal(t, "Bearer made-up-key-for-docker", ann.authorization("api.test"))
 			require.Regexp(t, map[string]string{"vm": `denied.test`, "container": `denied.test.*wget`}[isolation], ann.does("sbxd audit --denied box"))
 
-			// The engine's rights do not uncover a hidden file.
-			require.Empty(t, ann.inBox("", `docker run --rm --cap-add SYS_ADMIN --security-opt seccomp=unconfined -v $PWD:/p built \
-				sh -c 'busybox umount /p/.env 2>/dev/null; cat /p/.env'`))
+			// The engine's rights neither uncover a hidden file nor make a mount writable.
+			require.Equal(t, "shared\n", ann.inBox("", `docker run --rm --cap-add SYS_ADMIN --security-opt seccomp=unconfined -v /data:/d built \
+				sh -c 'exec 2>/dev/null; busybox umount /d/.env; cat /d/.env; busybox mount -o remount,bind,rw /d; echo x >/d/file; cat /d/file'`))
 
 			// Its images last as long as the sandbox.
 			ann.does("sbxd stop box; sbxd start box -- docker compose up --abort-on-container-exit --exit-code-from client; sbxd wait box || sbxd logs box >&2")

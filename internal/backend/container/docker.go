@@ -30,11 +30,8 @@ func shareDockerDir(root *runtime.Root, dir string) error {
 	if err := errors.Join(os.MkdirAll(dir, 0o710), os.Chown(dir, owner.UID, owner.GID)); err != nil {
 		return err
 	}
-	tree, err := root.Bind(dir)
-	if err != nil {
-		return err
-	}
-	return root.Share(tree, docker.DataDir, true)
+	// With Bind, nosuid and nodev would be locked, and BuildKit could not make its read-only mounts.
+	return root.Share(runtime.TreeAt(dir), docker.DataDir, true)
 }
 
 // startDocker returns once the engine answers.
