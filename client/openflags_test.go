@@ -27,7 +27,7 @@ func TestOpenStoresEveryOptionThatDescribesTheSandbox(t *testing.T) {
 		Mounts:        []Mount{{Source: "/usr", Target: "/t", Mode: ReadOnly}},
 		Volumes:       []VolumeMount{{Name: "v", Target: "/v"}},
 		Image:         &Image{Ref: "debian"},
-		AgentSettings: true, Tools: true, SSHAgent: true, NoCache: true,
+		AgentSettings: true, Tools: true, SSHAgent: true, NoCache: true, Isolation: IsolationVM, Docker: true, Nested: true,
 		Memory: 1 << 30, PIDs: new(int64(0)), Timeout: time.Minute, Explicit: []Setting{SettingCPUs},
 	}
 	forOneCall := []string{

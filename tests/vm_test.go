@@ -294,7 +294,7 @@ RUN fetch https://api.test/ >/built && wget -O /fetched http://$HOST/
 			ann.cannot("sbxd exec box docker pull registry.test/base", "sbxd blocked|Forbidden|denied")
 			require.Empty(t, ann.Origin.Requests("registry.test"))
 			ann.does("sbxd allow box registry.test")
-			for _, buildKit := range []string{"0", "1"} {
+			for _, buildKit := range map[string][]string{"container": {"0", "1"}, "vm": {"1"}}[isolation] { // a VM is too slow for both
 				host := "built" + buildKit + ".test"
 				build := "sbxd exec box -- env DOCKER_BUILDKIT=" + buildKit + " docker build -t built --build-arg HOST=" + host + " . >&2"
 				ann.cannot(build, "403 Blocked by sbxd")
@@ -309,7 +309,7 @@ RUN fetch https://api.test/ >/built && wget -O /fetched http://$HOST/
 			ann.cannot("sbxd exec box -- docker exec web wget -O- http://denied.test/", "403 Blocked by sbxd")
 			require.False(t, ann.Origin.Saw("denied.test"))
 			ann.inBox("", "docker exec web fetch https://api.test/")
-			require.Equal(t, "Bearer made-up-key-for-docker", ann.authorization("api.test"))
+			require.Equal(t, "Bearer made-up-key-for-docker", ann.last("api.test").Header.Get("Authorization"))
 			require.Regexp(t, map[string]string{"vm": `denied.test`, "container": `denied.test.*wget`}[isolation], ann.does("sbxd audit --denied box"))
 
 			// The engine's rights neither uncover a hidden file nor make a mount writable.

@@ -163,7 +163,7 @@ func TestWhatCannotBeTrusted(t *testing.T) {
 		`{"kits": ["./grants.json"]}`:                           "may only restrict",
 		`{"kits": ["./secrets.json"]}`:                          "a kit cannot have it",
 		`{"kits": ["/dev/zero"]}`:                               "not a regular file",
-		`{"run": {"isolation": "vm"}}`:                          `sbxd.json:1: this sbxd does not support "isolation"`,
+		`{"run": {"isolation": "jail"}}`:                        `expected one of vm, container`,
 	} {
 		f := newFixture(t, "-- grants.json --\n{\"run\": {\"tools\": true}}\n-- secrets.json --\n{\"secrets\": {}}")
 		f.write("sbxd.json", text)
