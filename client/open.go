@@ -121,9 +121,10 @@ func (c *Client) beginSession(ctx context.Context, o *OpenOptions, where place, 
 			Target: api.Target{Sandbox: found.Sandbox.Name}, ID: found.Sandbox.ID, Run: *run, Reset: o.Reset,
 			Allow: o.Policy.Allow, Deny: o.Policy.Deny,
 		}}
+		run = &request.Start.Run
 	}
 	s := &session{command: o.Command}
-	err = s.follow(ctx, c, request)
+	err = s.followRun(ctx, c, request, run)
 	result := OpenResult{Result: s.result, Stopped: s.exited && !run.Detach, HasCopy: run.Workspace == api.CopyOnWrite}
 	switch {
 	case errors.Is(err, ErrRunning) || errors.Is(err, ErrNoSandbox):

@@ -154,7 +154,7 @@ func (c *Client) Run(ctx context.Context, options RunOptions) (Result, error) {
 	}
 	defer outputs.close()
 	s := &session{command: options.Command, outputs: outputs}
-	err = s.follow(ctx, c, api.Request{Run: run})
+	err = s.followRun(ctx, c, api.Request{Run: run}, run)
 	if api.CodeOf(err) == api.OldService {
 		if plain := withoutUnasked(*run, &options); !reflect.DeepEqual(plain, run) {
 			err = s.follow(ctx, c, api.Request{Run: plain})
@@ -182,8 +182,6 @@ func (c *Client) Run(ctx context.Context, options RunOptions) (Result, error) {
 func withoutUnasked(run api.Run, o *RunOptions) *api.Run {
 	run.Store, run.Git, run.OptionalPorts = api.Store{}, api.GitConfig{}, nil
 	run.Caches, run.KitParts, run.Setups = nil, nil, slices.Clone(run.Setups)
-	run.Quiet = nil
-	run.OnStart, run.Credentials = policy.WithoutKitConveniences(run.OnStart, run.Credentials)
 	for i := range run.Setups {
 		run.Setups[i].Kit = ""
 	}

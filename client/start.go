@@ -68,7 +68,7 @@ func (c *Client) startOnce(ctx context.Context, sandbox string, options StartOpt
 		start.Run.NotFound = adviseOnMissing(c.who, options.Args, string(run.Dir), run.Tools != nil)
 	}
 	s := &session{command: Command{Hooks: options.Hooks}}
-	err = s.follow(ctx, c, api.Request{Start: start})
+	err = s.followRun(ctx, c, api.Request{Start: start}, &start.Run)
 	if errors.Is(err, ErrRunning) {
 		return Result{}, errOvertaken
 	}
