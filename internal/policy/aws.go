@@ -23,6 +23,9 @@ type AWS struct {
 	Profile string `json:"profile,omitempty" since:"4"`
 }
 
+// AWSKeyVariables are those in which AWS's tools look for keys. A credential that signs takes their place.
+var AWSKeyVariables = []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"}
+
 // Signs reports whether the credential's key is a set of AWS keys.
 func (c Credential) Signs() bool {
 	return slices.ContainsFunc(c.Inject, func(i Injection) bool { return i.SigV4 != nil })

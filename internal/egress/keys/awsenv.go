@@ -11,10 +11,8 @@ import (
 
 // awsHostVariables are not passed to a sandbox with a credential that signs. They hold a part of the real keys, or would
 // have a client look for a profile or keys that are not there.
-var awsHostVariables = []string{
-	"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN", "AWS_CREDENTIAL_EXPIRATION",
-	"AWS_PROFILE", "AWS_DEFAULT_PROFILE",
-}
+var awsHostVariables = slices.Concat(policy.AWSKeyVariables,
+	[]string{"AWS_CREDENTIAL_EXPIRATION", "AWS_PROFILE", "AWS_DEFAULT_PROFILE"})
 
 // setAWSVariables sets up AWS's clients for the first credential that signs. All such credentials have one placeholder.
 func (r *Ring) setAWSVariables(host Host) {

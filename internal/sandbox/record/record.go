@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"sbxd/internal/api"
+	"sbxd/internal/policy"
 	"sbxd/internal/sys/disk"
 )
 
@@ -62,6 +63,9 @@ func KeyVariables(run *api.Run) map[string]bool {
 	var names []string
 	for _, credential := range run.Credentials {
 		names = append(names, credential.Env...)
+		if credential.Signs() {
+			names = append(names, policy.AWSKeyVariables...)
+		}
 	}
 	for _, secret := range run.Secrets {
 		for _, part := range secret.Parts() {

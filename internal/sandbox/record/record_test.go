@@ -38,6 +38,16 @@ func TestARecordHoldsNoKey(t *testing.T) {
 	require.Equal(t, []string{"a.test", "**"}, run.Allow)
 }
 
+func TestARecordHoldsNoAWSKey(t *testing.T) {
+	run := &api.Run{
+		Credentials: map[string]policy.Credential{"aws": {Inject: []policy.Injection{{On: "a.test", SigV4: &policy.SigV4{}}}}},
+	}
+	for _, name := range []string{"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION"} {
+		run.Env, run.Store.FixedEnv = append(run.Env, api.Bytes(name+"=given")), append(run.Store.FixedEnv, name)
+	}
+	require.Equal(t, []api.Bytes{"AWS_REGION=given"}, New(run).Run.Env)
+}
+
 func TestOnlyARecordThatIsUnderstoodIsRead(t *testing.T) {
 	dir := t.TempDir()
 	for text, want := range map[string]string{
