@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -124,6 +125,7 @@ func sendCommand(control *net.UnixConn, packet []byte, command Command, streams 
 }
 
 // Signal sends sig to the command, or to its whole process group as a terminal does. It ignores what is no signal.
+// It gives up after a second, since a guest or an engine can stop the reader, and whoever called may be about to kill that.
 func (p *Process) Signal(sig syscall.Signal, group bool) {
 	const lastSignal = 64
 	if sig < 1 || sig > lastSignal {
@@ -132,7 +134,17 @@ func (p *Process) Signal(sig syscall.Signal, group bool) {
 	if group {
 		sig = -sig
 	}
-	_ = binary.Write(p.control, binary.NativeEndian, int32(sig)) // it fails only when the command has ended
+	packet := binary.NativeEndian.AppendUint32(nil, uint32(sig))
+	raw, err := p.control.SyscallConn()
+	for full, deadline := err == nil, time.Now().Add(time.Second); full && time.Now().Before(deadline); {
+		full = false
+		_ = raw.Control(func(fd uintptr) { // any other failure means that the command has ended
+			full = errors.Is(unix.Send(int(fd), packet, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL), unix.EAGAIN)
+		})
+		if full {
+			time.Sleep(5 * time.Millisecond)
+		}
+	}
 }
 
 // Stops yields the signal whenever a command with a terminal stops during Wait, and is closed at the end of that.
