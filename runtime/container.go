@@ -28,6 +28,7 @@ type Container struct {
 	terminals *os.File      // its /dev/pts
 	ended     chan struct{} // closed when init has been reaped
 	entered   atomic.Bool   // by ExecAsRoot or ExecAsAdmin
+	hasEngine atomic.Bool   // ExecAsAdmin has been called, so init has its filter
 }
 
 // Create makes the container. Its init waits for Start.
@@ -96,7 +97,7 @@ func (c *Container) startInit(passed []*os.File) error {
 		UID: c.spec.User.UID, GID: c.spec.User.GID, ExtraFiles: append([]*os.File{theirs, theirs}, passed...), // init closes the second
 		Rlimits: []configs.Rlimit{{Type: unix.RLIMIT_NOFILE, Soft: min(files.Max, mostFiles), Hard: files.Max}},
 	}
-	if private, err := privateSelf(); err != nil {
+	if private, err := privateSelf(false); err != nil {
 		return err
 	} else if private != nil {
 		defer private.Close()
@@ -126,15 +127,16 @@ func (c *Container) startInit(passed []*os.File) error {
 	return err
 }
 
-// privateSelf returns a copy of this binary if the sandbox's user may not run the original, and otherwise nil.
-func privateSelf() (*os.File, error) {
+// privateSelf returns a copy of this binary if the sandbox's user may not run the original, or always, and otherwise nil.
+// Nobody inside can read the copy, so no capability there lets a process trace one that runs it.
+func privateSelf(always bool) (*os.File, error) {
 	self, err := os.Open(selfExe)
 	if err != nil {
 		return nil, err
 	}
 	defer self.Close()
 	info, err := self.Stat()
-	if err != nil || info.Mode()&0o001 != 0 {
+	if err != nil || info.Mode()&0o001 != 0 && !always {
 		return nil, err
 	}
 	return exeseal.CloneBinary(self, info.Size(), "sbxd", stage)

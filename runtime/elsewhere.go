@@ -45,7 +45,6 @@ func (m Machine) Exec(command Command, streams *Streams, user Owner) (*Process, 
 	})
 	theirs.Close()
 	if err == nil {
-		noFilter := []byte{0}
 		err = sendCommand(control, noFilter, command, streams)
 	}
 	if err == nil {

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -42,10 +43,30 @@ var adminCapabilities = []string{
 	"CAP_SYS_ADMIN", "CAP_SYS_CHROOT", "CAP_SYS_NICE", "CAP_SYS_PTRACE", "CAP_SYS_RESOURCE",
 }
 
-// ExecAsAdmin is ExecAsRoot for a container engine, and comes before Start. The engine can change the container's
+// ExecAsAdmin is ExecAsRoot for a container engine, and comes once, before Start. The engine can change the container's
 // mounts. So the container must be Nested, and be on a root from Root.On, whose own mounts are locked.
 func (c *Container) ExecAsAdmin(command Command, streams *Streams) (*Process, error) {
+	if err := c.filterInit(); err != nil {
+		streams.closeInside()
+		return nil, fmt.Errorf("give init its seccomp filter: %w", err)
+	}
+	defer c.hasEngine.Store(true)
 	return c.execEntering(command, streams, adminCapabilities)
+}
+
+// filterInit has init load its filter ahead of Start. An engine can trace init, and could make any system call as that.
+func (c *Container) filterInit() error {
+	filter, err := c.filter()
+	if err != nil {
+		return err
+	}
+	if _, err := c.control.Write(filter); err != nil {
+		return err
+	}
+	if n, err := c.control.Read(make([]byte, 4)); n != 1 { // more is an exit status
+		return cmp.Or(err, errors.New("the kernel needs CONFIG_SECCOMP_FILTER"))
+	}
+	return nil
 }
 
 // announceRoot tells init, which must have been started, of processes that it cannot kill.
@@ -86,7 +107,7 @@ func (c *Container) enter(control *os.File, all []string) error {
 		Args: []string{selfExe, argEnter}, Env: []string{"HOME=/"}, Cwd: "/", ExtraFiles: []*os.File{control},
 		Capabilities: &configs.Capabilities{Bounding: all, Effective: all, Permitted: all},
 	}
-	private, err := privateSelf()
+	private, err := privateSelf(c.hasEngine.Load()) // an engine must not trace it before it has its filter
 	if err != nil {
 		return err
 	}

@@ -288,6 +288,12 @@ static _Noreturn void run_command(int description)
 	_exit(EXIT_SBXD); /* With PID 1, the kernel ends the sandbox. */
 }
 
+static void load_filter(struct sock_filter *filter, size_t size)
+{
+	if (size >= sizeof(*filter) && prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ size / sizeof(*filter), filter }))
+		die("load the seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
+}
+
 static _Noreturn void be_init(void)
 {
 	static struct sock_filter filter[BPF_MAXINSNS];
@@ -301,12 +307,15 @@ static _Noreturn void be_init(void)
 
 	ssize_t size = receive(filter, sizeof(filter), files);
 
+	if (size >= (ssize_t)sizeof(filter[0]) && files[0] < 0) { /* The filter comes ahead of an engine, which can trace us. */
+		load_filter(filter, size);
+		send(CONTROL, "", 1, MSG_NOSIGNAL);
+		size = receive(filter, sizeof(filter), files);
+	}
 	if (size <= 0 || files[DESCRIPTION] < 0)
 		_exit(EXIT_SBXD); /* The set-up was given up. */
 	take_streams(files);
-	if (size >= sizeof(filter[0]) && /* A VM's commands get none. */
-	    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){ size / sizeof(filter[0]), filter }))
-		die("load the seccomp filter (the kernel needs CONFIG_SECCOMP_FILTER)");
+	load_filter(filter, size); /* None comes if we have it already, or in a VM. */
 	run_command(files[DESCRIPTION]);
 }
 

@@ -86,6 +86,9 @@ func (c *Container) Start(command Command, streams *Streams) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
+	if c.hasEngine.Load() {
+		filter = noFilter
+	}
 	first := newProcess(c.control, c.ended)
 	first.entered = &c.entered
 	err = sendCommand(c.control, filter, command, streams)
@@ -109,6 +112,9 @@ func (c *Container) Exec(command Command, streams *Streams) (*Process, error) {
 	}
 	return newProcess(control, nil), nil
 }
+
+// noFilter is a first packet that is too short to hold one.
+var noFilter = []byte{0}
 
 func sendCommand(control *net.UnixConn, packet []byte, command Command, streams *Streams, more ...int) error {
 	description, err := command.describe()

@@ -1,6 +1,7 @@
 package tests
 
 import (
+	"regexp"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -30,6 +31,18 @@ func TestNestedAllowsBubblewrapAndUncoversNothing(t *testing.T) {
 	w.write("config/config.json", `{"nested": false}`)
 	ann.cannot("sbxd run --nested true", "the administrator forbids --nested")
 	ann.cannot("sbxd run --docker true", "the administrator forbids --docker in a container; add --isolation vm")
+}
+
+// An engine can trace init, so init must not wait for the first command to load its filter.
+func TestInitHasItsFilterBeforeAnEngineStarts(t *testing.T) {
+	w := newWorld(t)
+	kit := w.write("kit.json", `{"setup": {"run": [
+		"cd /usr/sbin; for name in dockerd containerd runc iptables; do rm -f $name; echo '#!/bin/sh' >$name; chmod +x $name; done",
+		"echo 'echo init has $(grep Seccomp_filters /proc/1/status), the engine $(grep Seccomp_filters /proc/self/status)' >>/usr/sbin/containerd"]}}`)
+	said := w.run("--docker --kit "+kit, "true").stderr
+	counts := regexp.MustCompile(`init has Seccomp_filters: (\d+), the engine Seccomp_filters: (\d+)`).FindStringSubmatch(said)
+	require.NotNil(t, counts, said)
+	require.Equal(t, counts[2], counts[1])
 }
 
 func TestNestedAllowsChromiumsOwnSandbox(t *testing.T) {

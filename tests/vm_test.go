@@ -200,7 +200,7 @@ func TestAVMThatBreaksDownEndsTheRunAndTheWorkComesBack(t *testing.T) {
 		"its kernel stopped: Kernel panic": func(_ person, input io.Writer) { io.WriteString(input, "\n") },
 		"QEMU was killed by SIGKILL":       func(p person, _ io.Writer) { syscall.Kill(p.programOf("workload", "qemu"), syscall.SIGKILL) },
 		"virtiofsd was killed by SIGKILL":  func(p person, _ io.Writer) { syscall.Kill(p.programOf("virtiofsd", "virtiofsd"), syscall.SIGKILL) },
-		"the vm worker ended":         func(p person, _ io.Writer) { syscall.Kill(p.programOf("vm", ""), syscall.SIGKILL) },
+		"the vm worker ended":              func(p person, _ io.Writer) { syscall.Kill(p.programOf("vm", ""), syscall.SIGKILL) },
 	} {
 		t.Run(says, func(t *testing.T) {
 			ann := newVMUser(t, "6.1")
@@ -311,6 +311,10 @@ RUN fetch https://api.test/ >/built && wget -O /fetched http://$HOST/
 			ann.inBox("", "docker exec web fetch https://api.test/")
 			require.Equal(t, "Bearer made-up-key-for-docker", ann.last("api.test").Header.Get("Authorization"))
 			require.Regexp(t, map[string]string{"vm": `denied.test`, "container": `denied.test.*wget`}[isolation], ann.does("sbxd audit --denied box"))
+
+			if isolation == "container" { // What enters has no filter at first. The owner shows whose capabilities could trace it.
+				require.Equal(t, "65534\n", ann.inBox("--user root", "stat -c %u /proc/$PPID/mem"))
+			}
 
 			// The engine's rights neither uncover a hidden file nor make a mount writable.
 			require.Equal(t, "shared\n", ann.inBox("", `docker run --rm --cap-add SYS_ADMIN --security-opt seccomp=unconfined -v /data:/d built \
