@@ -149,13 +149,17 @@ func limitInodes(files uint64) {
 // endAll kills every process, and waits until what they wrote and sent has left the guest.
 func endAll() {
 	const most = 5 * time.Second
-	for deadline := time.Now().Add(most); time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
+	deadline := time.Now().Add(most)
+	for ; time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 		_ = unix.Kill(-1, unix.SIGKILL) // there may be none
-		if populated, _ := fscommon.GetValueByKey(workloadCgroup, "cgroup.events", "populated"); populated == 0 && !isSending() {
+		if populated, _ := fscommon.GetValueByKey(workloadCgroup, "cgroup.events", "populated"); populated == 0 {
 			break
 		}
 	}
-	unix.Sync()
+	unix.Sync() // first, since the host may not wait as long as a silent peer makes us
+	for isSending() && time.Now().Before(deadline) {
+		time.Sleep(2 * time.Millisecond)
+	}
 }
 
 // isSending reports whether a closed socket still waits for its peer to acknowledge the end.
