@@ -328,8 +328,10 @@ __attribute__((constructor)) static void take_over(int argc, char **argv)
 		be_init();
 	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_ENTER) && getppid() == 0) /* Its parent is outside. */
 		be_init();
-	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_TEND))
+	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_TEND)) {
+		signal(SIGTERM, SIG_IGN); /* as PID 1 does, or `kill -TERM -1` would end the sandbox */
 		be_init();
+	}
 	if (argc == 2 && !strcmp(argv[1], SBXD_ARG_HOLD))
 		_exit(read(STDIN_FILENO, &byte, 1) < 0);
 }

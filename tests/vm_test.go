@@ -131,7 +131,7 @@ func TestAVMRunsAnImageAndAKitsSetup(t *testing.T) {
 	ann := newVMUser(t, "6.1")
 	image := ann.serveRegistry().push("app", busyboxImage("etc/release=from the image\n", "bin/uname -> /bin/busybox"))
 	kit := ann.write("kit.json", `{"setup": {"run": ["uname -r >/built"]}}`)
-	r := ann.finish(ann.command("echo typed | sbxd run --isolation vm --kit " + kit + " " + image + " -- sh -c 'cat - /etc/release /built; exit 9'"))
+	r := ann.finish(ann.command("echo typed | sbxd run --isolation vm --kit " + kit + " " + image + " -- sh -c 'kill -TERM -1; cat - /etc/release /built; exit 9'"))
 	require.Equal(t, 9, r.status, r.stderr)
 	require.Regexp(t, `^typed\nfrom the image\n6\.1\.`, r.stdout)
 }
