@@ -21,10 +21,11 @@ export BPF2GO_CC := clang-$(CLANG_VERSION)
 export BPF2GO_STRIP := llvm-strip-$(CLANG_VERSION)
 export BPF2GO_CFLAGS = -I/usr/include/$(shell gcc -print-multiarch)
 
-.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
+.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-containers test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
 
 build:
 	go build -o build/sbxd ./cmd/sbxd
+	ln -sf sbxd build/sbxd-runc
 
 demo: build
 	$(SUDO) build/sbxd verify
@@ -83,6 +84,12 @@ test-vm: deps
 	for series in 6.1 6.12; do tests/kernels/unpack.sh $(CURDIR)/build/kernels $(ARCH) $$series >/dev/null || exit; done
 	$(GO_TEST) -tags vm -count=1 -timeout 30m -run "^($$(scripts/tagged.sh vm))$$" ./tests
 
+test-containers: deps
+	scripts/deps.sh containers
+	scripts/docker.sh
+	scripts/devcontainer.sh
+	$(GO_TEST) -tags containers -count=1 -timeout 20m -run "^($$(scripts/tagged.sh containers))$$" ./tests
+
 test-released: build $(APIDIFF) $(RELEASED)
 	scripts/deps.sh test
 	scripts/apidiff.sh $(APIDIFF) $(RELEASED)
@@ -121,7 +128,7 @@ generate:
 	go generate ./...
 
 lint: $(LINT)
-	go vet -tags faults,agents,daily,kits,manuals,network,released,vm,work ./...
+	go vet -tags faults,agents,containers,daily,kits,manuals,network,released,vm,work ./...
 	$(LINT) run
 	go mod tidy -diff
 

@@ -4,7 +4,7 @@
 // SetLane, AddName and SetRanges put in their maps, and report what they did as Events.
 package bpf
 
-//go:generate go tool bpf2go -target bpfel -type event -type conn -type process -type addr -type steer_port -type flow_state -type event_kind -type reason datapath c/datapath.c -- -mcpu=v3 -Wall -Werror
+//go:generate go tool bpf2go -target bpfel -type event -type conn -type process -type addr -type steer_port -type flow_state -type event_kind -type reason -type mark datapath c/datapath.c -- -mcpu=v3 -Wall -Werror
 
 import (
 	"errors"

@@ -120,6 +120,12 @@ const (
 	datapathFlowStateFLOW_OPEN    datapathFlowState = 3
 )
 
+type datapathHome struct {
+	_       structs.HostLayout
+	Cookie  uint64
+	Adopted uint64
+}
+
 type datapathLane uint32
 
 const (
@@ -129,6 +135,13 @@ const (
 	datapathLaneLANE_ANY    datapathLane = 3
 	datapathLaneLANE_RELAY  datapathLane = 4
 	datapathLaneLANE_LOCAL  datapathLane = 5
+)
+
+type datapathMark uint32
+
+const (
+	datapathMarkMARK_OWN   datapathMark = 1526726656
+	datapathMarkMARK_GATED datapathMark = 1526726657
 )
 
 type datapathOwner struct {
@@ -168,6 +181,7 @@ const (
 	datapathReasonREASON_RETRANSMISSION datapathReason = 8
 	datapathReasonREASON_URGENT         datapathReason = 9
 	datapathReasonREASON_TABLE_FULL     datapathReason = 10
+	datapathReasonREASON_NOT_ADMITTED   datapathReason = 11
 )
 
 type datapathSite struct {
@@ -197,6 +211,7 @@ const (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	datapathMapAsleepV1        = "asleep_v1"
+	datapathMapCallersV1       = "callers_v1"
 	datapathMapCountersV1      = "counters_v1"
 	datapathMapEventsV1        = "events_v1"
 	datapathMapFlowsV1         = "flows_v1"
@@ -222,6 +237,7 @@ const (
 	datapathProgSockRelease    = "sock_release"
 	datapathVarUnusedEvent     = "unused_event"
 	datapathVarUnusedFlowState = "unused_flow_state"
+	datapathVarUnusedMark      = "unused_mark"
 	datapathVarUnusedSteerPort = "unused_steer_port"
 )
 
@@ -287,6 +303,7 @@ type datapathProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type datapathMapSpecs struct {
 	AsleepV1   *ebpf.MapSpec `ebpf:"asleep_v1"`
+	CallersV1  *ebpf.MapSpec `ebpf:"callers_v1"`
 	CountersV1 *ebpf.MapSpec `ebpf:"counters_v1"`
 	EventsV1   *ebpf.MapSpec `ebpf:"events_v1"`
 	FlowsV1    *ebpf.MapSpec `ebpf:"flows_v1"`
@@ -305,6 +322,7 @@ type datapathMapSpecs struct {
 type datapathVariableSpecs struct {
 	UnusedEvent     *ebpf.VariableSpec `ebpf:"unused_event"`
 	UnusedFlowState *ebpf.VariableSpec `ebpf:"unused_flow_state"`
+	UnusedMark      *ebpf.VariableSpec `ebpf:"unused_mark"`
 	UnusedSteerPort *ebpf.VariableSpec `ebpf:"unused_steer_port"`
 }
 
@@ -329,6 +347,7 @@ func (o *datapathObjects) Close() error {
 // It can be passed to loadDatapathObjects or ebpf.CollectionSpec.LoadAndAssign.
 type datapathMaps struct {
 	AsleepV1   *ebpf.Map `ebpf:"asleep_v1"`
+	CallersV1  *ebpf.Map `ebpf:"callers_v1"`
 	CountersV1 *ebpf.Map `ebpf:"counters_v1"`
 	EventsV1   *ebpf.Map `ebpf:"events_v1"`
 	FlowsV1    *ebpf.Map `ebpf:"flows_v1"`
@@ -344,6 +363,7 @@ type datapathMaps struct {
 func (m *datapathMaps) Close() error {
 	return _DatapathClose(
 		m.AsleepV1,
+		m.CallersV1,
 		m.CountersV1,
 		m.EventsV1,
 		m.FlowsV1,
@@ -363,6 +383,7 @@ func (m *datapathMaps) Close() error {
 type datapathVariables struct {
 	UnusedEvent     *ebpf.Variable `ebpf:"unused_event"`
 	UnusedFlowState *ebpf.Variable `ebpf:"unused_flow_state"`
+	UnusedMark      *ebpf.Variable `ebpf:"unused_mark"`
 	UnusedSteerPort *ebpf.Variable `ebpf:"unused_steer_port"`
 }
 

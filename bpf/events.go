@@ -47,6 +47,9 @@ const (
 	WrongName = Reason(datapathReasonREASON_WRONG_NAME)
 )
 
+// NotAdmitted is the reason for refusing who would connect in. The event has that one's address, and the workload's port.
+const NotAdmitted = Reason(datapathReasonREASON_NOT_ADMITTED)
+
 var reasons = map[datapathReason]string{
 	datapathReasonREASON_NO_GRANT:       "no grant",
 	datapathReasonREASON_NOT_TLS:        "not TLS",
@@ -58,6 +61,7 @@ var reasons = map[datapathReason]string{
 	datapathReasonREASON_RETRANSMISSION: "retransmission differs from the original",
 	datapathReasonREASON_URGENT:         "urgent data in the TLS hello",
 	datapathReasonREASON_TABLE_FULL:     "too many open connections",
+	datapathReasonREASON_NOT_ADMITTED:   "not admitted",
 }
 
 func (r Reason) String() string { return reasons[datapathReason(r)] }

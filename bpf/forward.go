@@ -45,7 +45,8 @@ func (d *Datapath) Forward(f Forwarding) error {
 	if err := objects.LinksV1.Put(uint32(0), &links); err != nil {
 		return fmt.Errorf("describe the links to BPF: %w", err)
 	}
-	err = errors.Join(attachToLink(f.Namespace, f.Inner, objects.FromInner, nil), attachToLink(f.Namespace, f.Outer, objects.FromOuter, nil))
+	err = errors.Join(attachToLink(f.Namespace, f.Inner, []*ebpf.Program{objects.FromInner}, nil),
+		attachToLink(f.Namespace, f.Outer, []*ebpf.Program{objects.FromOuter}, nil))
 	if err != nil || f.Cgroup == "" {
 		return err
 	}
@@ -59,6 +60,6 @@ func (d *Datapath) sharedMaps() map[string]*ebpf.Map {
 	o := &d.objects
 	return map[string]*ebpf.Map{
 		"grants_v1": o.GrantsV1, "names_v1": o.NamesV1, "ranges_v1": o.RangesV1, "flows_v1": o.FlowsV1, "owners_v1": o.OwnersV1,
-		"hellos_v1": o.HellosV1, "counters_v1": o.CountersV1, "asleep_v1": o.AsleepV1, "events_v1": o.EventsV1,
+		"hellos_v1": o.HellosV1, "callers_v1": o.CallersV1, "counters_v1": o.CountersV1, "asleep_v1": o.AsleepV1, "events_v1": o.EventsV1,
 	}
 }

@@ -31,6 +31,7 @@ type forwardLinks struct {
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	forwardMapAsleepV1        = "asleep_v1"
+	forwardMapCallersV1       = "callers_v1"
 	forwardMapCountersV1      = "counters_v1"
 	forwardMapEventsV1        = "events_v1"
 	forwardMapFlowsV1         = "flows_v1"
@@ -48,6 +49,7 @@ const (
 	forwardProgNoteSender     = "note_sender"
 	forwardVarUnusedEvent     = "unused_event"
 	forwardVarUnusedFlowState = "unused_flow_state"
+	forwardVarUnusedMark      = "unused_mark"
 	forwardVarUnusedSteerPort = "unused_steer_port"
 )
 
@@ -104,6 +106,7 @@ type forwardProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type forwardMapSpecs struct {
 	AsleepV1   *ebpf.MapSpec `ebpf:"asleep_v1"`
+	CallersV1  *ebpf.MapSpec `ebpf:"callers_v1"`
 	CountersV1 *ebpf.MapSpec `ebpf:"counters_v1"`
 	EventsV1   *ebpf.MapSpec `ebpf:"events_v1"`
 	FlowsV1    *ebpf.MapSpec `ebpf:"flows_v1"`
@@ -123,6 +126,7 @@ type forwardMapSpecs struct {
 type forwardVariableSpecs struct {
 	UnusedEvent     *ebpf.VariableSpec `ebpf:"unused_event"`
 	UnusedFlowState *ebpf.VariableSpec `ebpf:"unused_flow_state"`
+	UnusedMark      *ebpf.VariableSpec `ebpf:"unused_mark"`
 	UnusedSteerPort *ebpf.VariableSpec `ebpf:"unused_steer_port"`
 }
 
@@ -147,6 +151,7 @@ func (o *forwardObjects) Close() error {
 // It can be passed to loadForwardObjects or ebpf.CollectionSpec.LoadAndAssign.
 type forwardMaps struct {
 	AsleepV1   *ebpf.Map `ebpf:"asleep_v1"`
+	CallersV1  *ebpf.Map `ebpf:"callers_v1"`
 	CountersV1 *ebpf.Map `ebpf:"counters_v1"`
 	EventsV1   *ebpf.Map `ebpf:"events_v1"`
 	FlowsV1    *ebpf.Map `ebpf:"flows_v1"`
@@ -163,6 +168,7 @@ type forwardMaps struct {
 func (m *forwardMaps) Close() error {
 	return _ForwardClose(
 		m.AsleepV1,
+		m.CallersV1,
 		m.CountersV1,
 		m.EventsV1,
 		m.FlowsV1,
@@ -183,6 +189,7 @@ func (m *forwardMaps) Close() error {
 type forwardVariables struct {
 	UnusedEvent     *ebpf.Variable `ebpf:"unused_event"`
 	UnusedFlowState *ebpf.Variable `ebpf:"unused_flow_state"`
+	UnusedMark      *ebpf.Variable `ebpf:"unused_mark"`
 	UnusedSteerPort *ebpf.Variable `ebpf:"unused_steer_port"`
 }
 

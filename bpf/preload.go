@@ -44,6 +44,14 @@ func Preload() (files Preloaded, err error) {
 	return files, nil
 }
 
+// Names returns the files' names.
+func (p Preloaded) Names() (names []string) {
+	for _, f := range p {
+		names = append(names, f.Name())
+	}
+	return names
+}
+
 // Close closes the files.
 func (p Preloaded) Close() {
 	for _, f := range p {

@@ -50,6 +50,11 @@ var everyRequest = map[string]struct {
 	"Allow": {`"change":{"sandbox":"box","allow":["a.test"]}`, func(c *Client, ctx context.Context) error {
 		return errorOf(c.Allow(ctx, "box", AllowOptions{Rules: []string{"A.test"}}))
 	}},
+	"SetPolicy": {"", func(c *Client, ctx context.Context) error { return c.SetPolicy(ctx, "agent", SetPolicyOptions{}) }},
+	"Policies": {`"policies":{"action":"list"}`, func(c *Client, ctx context.Context) error { return errorOf(c.Policies(ctx)) }},
+	"RemovePolicy": {`"policies":{"action":"remove","name":"agent"}`, func(c *Client, ctx context.Context) error {
+		return c.RemovePolicy(ctx, "agent")
+	}},
 	"List": {`"list":{}`, func(c *Client, ctx context.Context) error { return errorOf(c.List(ctx)) }},
 	"Logs": {`"logs":{"sandbox":"box","follow":true}`, func(c *Client, ctx context.Context) error {
 		return lastError(c.Logs(ctx, "box", LogsOptions{Follow: true}))
@@ -118,6 +123,9 @@ func TestEveryRequestIsSentInTheLowestVersion(t *testing.T) {
 		}
 		if sent.Attach != nil || sent.Wait != nil || sent.Publish != nil {
 			version = 3
+		}
+		if sent.Policies != nil {
+			version = 4
 		}
 		require.Equal(t, version, sent.V, name)
 		sent.For = nil

@@ -25,6 +25,8 @@ type Sandbox struct {
 	Project  string
 	Command  []string
 	Ports    []Port
+	// Engine is empty unless this is another engine's container. Policy is then its stored policy, if it has one.
+	Engine, Policy string
 }
 
 // State says where a sandbox is in its life.
@@ -40,7 +42,7 @@ const (
 func newSandbox(s api.SandboxInfo) Sandbox {
 	return Sandbox{
 		Name: s.Name, ID: s.ID, UID: s.UID, User: s.User, State: State(s.State), ExitCode: s.Exit, Created: s.Created,
-		Project: string(s.Project),
+		Project: string(s.Project), Engine: s.Engine, Policy: s.Policy,
 		Command: api.Convert[string](s.Command),
 		Ports:   convertAll(s.Ports, func(p api.Port) Port { return Port{Host: p.Host, Port: p.Port} }),
 	}
@@ -50,7 +52,7 @@ func newSandbox(s api.SandboxInfo) Sandbox {
 func (s Sandbox) MarshalJSON() ([]byte, error) {
 	return json.Marshal(api.SandboxInfo{
 		Name: s.Name, ID: s.ID, UID: s.UID, User: s.User, State: api.State(s.State), Exit: s.ExitCode, Created: s.Created,
-		Project: api.Bytes(s.Project),
+		Project: api.Bytes(s.Project), Engine: s.Engine, Policy: s.Policy,
 		Command: api.Convert[api.Bytes](s.Command),
 		Ports:   convertAll(s.Ports, Port.wire),
 	})

@@ -1,6 +1,7 @@
 package dnsguard
 
 import (
+	"net"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -22,6 +23,7 @@ var localServers = []string{"127.0.0.1", "127.0.0.53"}
 
 // config is what resolv.conf and the hosts file say. resolv.conf(5) describes the options.
 type config struct {
+	dialer   *net.Dialer // may be nil
 	servers  []netip.AddrPort
 	search   []string // "" is the root
 	ndots    int

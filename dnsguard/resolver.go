@@ -3,6 +3,7 @@ package dnsguard
 import (
 	"context"
 	"errors"
+	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -47,6 +48,9 @@ func NewResolver(resolvConf, hosts string, servers ...netip.AddrPort) *Resolver 
 func NewResolverFrom(files func() *Files, servers ...netip.AddrPort) *Resolver {
 	return &Resolver{&system{read: files, servers: servers}, newCache()}
 }
+
+// DialWith has the resolver reach its servers through a dialer. Call it before the first lookup.
+func (r *Resolver) DialWith(dialer *net.Dialer) { r.system.dialer = dialer }
 
 // Resolve looks name up. It sends no question about a name that the asker forbids.
 func (r *Resolver) Resolve(ctx context.Context, name string, kind Type, asker Asker) Answer {

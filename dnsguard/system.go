@@ -1,6 +1,7 @@
 package dnsguard
 
 import (
+	"net"
 	"net/netip"
 	"os"
 	"strings"
@@ -10,6 +11,12 @@ import (
 
 // Files is the text of resolv.conf and of the hosts file.
 type Files struct{ ResolvConf, Hosts string }
+
+// HostNames returns the names in the hosts file.
+func (f *Files) HostNames() map[string][]netip.Addr { return parseHosts(f.Hosts) }
+
+// SearchList returns the domains in which resolv.conf has names tried.
+func (f *Files) SearchList() []string { return parseResolvConf(f.ResolvConf).search }
 
 // FollowFiles returns a function that reads the two files. It returns the same pointer until one of them changes.
 // Like the C library, it reads a missing file as empty.
@@ -36,6 +43,7 @@ func FollowFiles(resolvConf, hosts string) func() *Files {
 type system struct {
 	read    func() *Files
 	servers []netip.AddrPort // the administrator's, if any
+	dialer  *net.Dialer      // may be nil
 
 	mu     sync.Mutex
 	parsed *Files
@@ -60,7 +68,7 @@ func (s *system) current() *config {
 	defer s.mu.Unlock()
 	if files := s.read(); files != s.parsed {
 		s.parsed, s.config = files, parseResolvConf(files.ResolvConf)
-		s.config.hosts = parseHosts(files.Hosts)
+		s.config.hosts, s.config.dialer = parseHosts(files.Hosts), s.dialer
 		if len(s.servers) > 0 {
 			s.config.servers = s.servers
 		}

@@ -21,7 +21,7 @@ func ask(ctx context.Context, config *config, name string, kind Type) (*dns.Msg,
 	exchanges := make([]exchange, len(config.servers))
 	for i, server := range config.servers {
 		query := new(dns.Msg).SetQuestion(dns.Fqdn(name), uint16(kind)).SetEdns0(udpSize, false)
-		exchanges[i] = exchange{server: server, query: query}
+		exchanges[i] = exchange{server: server, query: query, dialer: config.dialer}
 		defer exchanges[i].close()
 	}
 	attempts, start := config.attempts, config.firstServer()
@@ -49,6 +49,7 @@ func ask(ctx context.Context, config *config, name string, kind Type) (*dns.Msg,
 // exchange is one question to one server.
 type exchange struct {
 	server netip.AddrPort
+	dialer *net.Dialer // may be nil
 	query  *dns.Msg
 	udp    *dns.Conn // stays open between attempts, so that a late reply to an earlier one counts
 }
@@ -87,7 +88,7 @@ func (x *exchange) attempt(ctx context.Context, useTCP bool, timeout time.Durati
 
 func (x *exchange) overUDP(ctx context.Context, timeout time.Duration) (reply *dns.Msg, err error) {
 	if x.udp == nil {
-		x.udp, err = new(dns.Client).DialContext(ctx, x.server.String())
+		x.udp, err = (&dns.Client{Dialer: x.dialer}).DialContext(ctx, x.server.String())
 		if err != nil {
 			return nil, err
 		}
@@ -97,8 +98,10 @@ func (x *exchange) overUDP(ctx context.Context, timeout time.Duration) (reply *d
 
 // overTCP applies the timeout only to connecting. The C library then waits without end.
 func (x *exchange) overTCP(ctx context.Context, timeout time.Duration) (*dns.Msg, error) {
-	client := dns.Client{Net: "tcp", Timeout: timeout}
-	conn, err := client.DialContext(ctx, x.server.String())
+	connecting, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	client := dns.Client{Net: "tcp", Timeout: timeout, Dialer: x.dialer}
+	conn, err := client.DialContext(connecting, x.server.String())
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"os"
 	"time"
 
 	"github.com/google/nftables"
@@ -34,8 +35,10 @@ type socket interface {
 }
 
 // Dial opens a lasting connection: closing one can wait on the kernel for many milliseconds.
-func Dial() (*Conn, error) {
-	c := &Conn{dialer: kernelDialer{}}
+func Dial() (*Conn, error) { return dial(kernelDialer{}) }
+
+func dial(d dialer) (*Conn, error) {
+	c := &Conn{dialer: d}
 	if err := c.open(); err != nil {
 		return nil, lacks("nftables (modules nfnetlink and nf_tables, CONFIG_NF_TABLES)", err)
 	}
@@ -54,11 +57,17 @@ func (c *Conn) open() (err error) {
 	return err
 }
 
-type kernelDialer struct{}
+type kernelDialer struct {
+	namespace *os.File // nil for that of the calling thread
+}
 
-func (kernelDialer) dial() (*nftables.Conn, socket, error) {
+func (d kernelDialer) dial() (*nftables.Conn, socket, error) {
 	var opened socket
-	conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(s *netlink.Conn) error {
+	var namespace int
+	if d.namespace != nil {
+		namespace = int(d.namespace.Fd())
+	}
+	conn, err := nftables.New(nftables.AsLasting(), nftables.WithNetNSFd(namespace), nftables.WithSockOptions(func(s *netlink.Conn) error {
 		opened = s
 		raw, err := s.SyscallConn()
 		if err != nil {

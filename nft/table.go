@@ -35,6 +35,7 @@ type SandboxTable struct {
 	conn    *Conn
 	table   *nftables.Table
 	link    string
+	inside  *Inside // in place of link
 	sources []netip.Addr
 	grants  map[Grant]bool
 	ranges  []Range
@@ -93,11 +94,7 @@ func (t *SandboxTable) Install(ranges []Range) error {
 	c := t.conn
 	c.drop(t.table)
 	c.nft.AddTable(t.table)
-	policy := nftables.ChainPolicyDrop
-	chain := c.nft.AddChain(&nftables.Chain{
-		Table: t.table, Name: egressChain, Type: nftables.ChainTypeFilter, Policy: &policy,
-		Hooknum: nftables.ChainHookIngress, Priority: nftables.ChainPriorityFilter, Device: t.link,
-	})
+	chain := t.begin()
 	for _, source := range t.sources {
 		f := familyOf(source)
 		granted := grantElements(slices.Collect(maps.Keys(t.grants)), f)
@@ -115,6 +112,28 @@ func (t *SandboxTable) Install(ranges []Range) error {
 		return fmt.Errorf("install the nftables table %s: %w", t.table.Name, err)
 	}
 	return nil
+}
+
+// begin queues all but the grants, and returns the chain for those.
+func (t *SandboxTable) begin() *nftables.Chain {
+	if t.inside != nil {
+		return t.beginInside()
+	}
+	return t.conn.nft.AddChain(&nftables.Chain{
+		Table: t.table, Name: egressChain, Type: nftables.ChainTypeFilter, Policy: new(nftables.ChainPolicyDrop),
+		Hooknum: nftables.ChainHookIngress, Priority: nftables.ChainPriorityFilter, Device: t.link,
+	})
+}
+
+// from matches the packets of a source.
+func (t *SandboxTable) from(source netip.Addr) clause {
+	f := familyOf(source)
+	if t.inside != nil {
+		return f.is()
+	}
+	return append(meta(expr.MetaKeyPROTOCOL, binary.BigEndian.AppendUint16(nil, f.etherType)...),
+		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.source, Len: f.addrType.Bytes},
+		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: source.AsSlice()})
 }
 
 func (t *SandboxTable) addRanges(chain *nftables.Chain, source netip.Addr, open bool) error {
@@ -151,9 +170,7 @@ func (t *SandboxTable) addSet(chain *nftables.Chain, source netip.Addr, set *nft
 	f := familyOf(source)
 	size := f.addrType.Bytes
 	afterAddr := unix.NFT_REG32_00 + size/4
-	t.conn.addRule(chain, meta(expr.MetaKeyPROTOCOL, binary.BigEndian.AppendUint16(nil, f.etherType)...), clause{
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.source, Len: size},
-		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: source.AsSlice()},
+	t.conn.addRule(chain, t.from(source), clause{
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.destination, Len: size},
 		&expr.Payload{DestRegister: afterAddr, Base: expr.PayloadBaseNetworkHeader, Offset: f.protocol, Len: 1},
 		&expr.Payload{DestRegister: afterAddr + 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},

@@ -32,7 +32,7 @@ install)
 	;;
 uninstall)
 	hook removing remove
-	rm -rf "$to/bin/sbxd" "$to/share/doc/sbxd" "$to"/share/man/man1/sbxd.1.gz "$to"/share/man/man1/sbxd-*.1.gz \
+	rm -rf "$to/bin/sbxd" "$to/bin/sbxd-runc" "$to/share/doc/sbxd" "$to"/share/man/man1/sbxd.1.gz "$to"/share/man/man1/sbxd-*.1.gz \
 		"$to"/lib/systemd/system/sbxd.socket "$to"/lib/systemd/system/sbxd.service "$to"/lib/systemd/system/sbxd.slice \
 		"$to/lib/systemd/system/sockets.target.wants/sbxd.socket" \
 		"$to/lib/sysusers.d/sbxd.conf" "$to/share/bash-completion/completions/sbxd" "$to/share/zsh/site-functions/_sbxd" \

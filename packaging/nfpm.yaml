@@ -19,6 +19,7 @@ scripts:
 contents:
   - { src: etc/sbxd/config.json, dst: /etc/sbxd/config.json, type: config|noreplace }
   - { src: usr/bin/sbxd, dst: /usr/bin/sbxd }
+  - { src: sbxd, dst: /usr/bin/sbxd-runc, type: symlink, file_info: { mode: 0777 } }
   - { src: usr/lib/systemd/system/sbxd.*, dst: /usr/lib/systemd/system/ }
   - { src: ../sbxd.socket, dst: /usr/lib/systemd/system/sockets.target.wants/sbxd.socket, type: symlink, file_info: { mode: 0777 } }
   - { src: usr/lib/sysusers.d/sbxd.conf, dst: /usr/lib/sysusers.d/sbxd.conf }

@@ -20,6 +20,7 @@ umask 022
 rm -rf "$tree"
 mkdir -p "$units/sockets.target.wants" "$tree/usr/share/doc/sbxd"
 env "${target[@]}" go build -trimpath -ldflags "-s -X main.release=$version" -o "$tree/usr/bin/sbxd" ./cmd/sbxd
+ln -s sbxd "$tree/usr/bin/sbxd-runc"
 go run -trimpath -tags manuals -ldflags "-X main.release=$version" ./cmd/sbxd "$tree/usr/share"
 gzip -9n "$tree"/usr/share/man/man1/*
 

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Installs the Debian packages that a make target needs and that are missing. Elsewhere, it names them.
-# Usage: deps.sh test|network|kits|kernels|qemu-ARCH|guest|packages|cross-ARCH|generate
+# Usage: deps.sh test|network|kits|containers|kernels|qemu-ARCH|guest|packages|cross-ARCH|generate
 set -euo pipefail
 
 # Each is PACKAGE:FILE. Clients must be under /usr, because a sandbox sees no home directory.
@@ -16,6 +16,8 @@ declare -rA needs=(
 	[network]='awscli:/usr/bin/aws'
 	[kits]='python3-pip:/usr/bin/pip3 python3-venv:/usr/share/doc/python3-venv cargo:/usr/bin/cargo maven:/usr/bin/mvn
 		libnss3-tools:/usr/bin/certutil'
+	[containers]='podman:/usr/bin/podman containernetworking-plugins:/usr/lib/cni/bridge slirp4netns:/usr/bin/slirp4netns
+		uidmap:/usr/bin/newuidmap'
 	[kernels]='cpio:/bin/cpio kmod:/sbin/depmod xz-utils:/usr/bin/xz'
 	[qemu-amd64]='qemu-system-x86:/usr/bin/qemu-system-x86_64'
 	[qemu-arm64]='qemu-system-arm:/usr/bin/qemu-system-aarch64'

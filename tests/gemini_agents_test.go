@@ -39,7 +39,7 @@ func TestGeminiStartsAtItsPromptWithAKey(t *testing.T) {
 	u.Origin.HandleFunc(geminiHost+"/v1beta/models/", func(rw http.ResponseWriter, r *http.Request) {
 		if r.URL.Query().Get("alt") == "sse" {
 			r.Host = "stream.test"
-			u.Origin.ServeMux.ServeHTTP(rw, r)
+			u.Origin.ServeHTTP(rw, r)
 			return
 		}
 		rw.Header().Set("Content-Type", "application/json")

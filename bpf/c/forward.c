@@ -42,11 +42,6 @@ static __always_inline struct links *links(void)
 	return bpf_map_lookup_elem(&links_v1, &zero);
 }
 
-static __always_inline bool is_syn(const struct packet *p)
-{
-	return p->key.remote.proto == IPPROTO_TCP && (p->flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_SYN;
-}
-
 static __always_inline struct bpf_sock *find_socket(struct __sk_buff *skb, const struct flow_key *key, bool ipv6)
 {
 	struct bpf_sock_tuple t = {};

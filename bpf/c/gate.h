@@ -171,7 +171,7 @@ static __always_inline bool is_last(struct flow *f, const struct packet *p, enum
 
 static __always_inline int tcp_out(struct __sk_buff *skb, const struct packet *p, struct flow *f)
 {
-	if ((p->flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_SYN) {
+	if (is_syn(p)) {
 		if (f && f->base_out != p->seq + 1) {
 			end_flow(&p->key, f, REASON_NONE); /* The port is being used again. */
 			f = NULL;

@@ -20,12 +20,18 @@ struct socket {
 
 MAP(BPF_MAP_TYPE_SK_STORAGE, sockets_v1, int, struct socket, 0);
 
-/* The cookie of the sandbox's network namespace, or zero if the workload can make no other. */
+#define ENGINE_RESOLVER 0x7f00000b /* 127.0.0.11, where Docker would pass any question on. */
+
+struct home {
+	__u64 cookie;  /* Of the sandbox's network namespace, or zero if the workload can make no other. */
+	__u64 adopted; /* Another engine has made that. */
+};
+
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__type(value, __u64);
+	__type(value, struct home);
 } home_v1 SEC(".maps");
 
 static __always_inline int refuse(int error)
@@ -38,9 +44,21 @@ static __always_inline int refuse(int error)
 static __always_inline bool is_nested(void *ctx)
 {
 	__u32 zero = 0;
-	__u64 *home = bpf_map_lookup_elem(&home_v1, &zero);
+	struct home *home = bpf_map_lookup_elem(&home_v1, &zero);
 
-	return home && *home && *home != bpf_get_netns_cookie(ctx);
+	return home && home->cookie && home->cookie != bpf_get_netns_cookie(ctx);
+}
+
+static __always_inline bool is_engines_resolver(const struct addr *a)
+{
+	__u32 zero = 0;
+
+	if (!is_ipv4(a) || words(a)[3] != bpf_htonl(ENGINE_RESOLVER))
+		return false;
+
+	struct home *home = bpf_map_lookup_elem(&home_v1, &zero);
+
+	return home && home->adopted;
 }
 
 static __always_inline void get_peer(struct bpf_sock_addr *ctx, bool ipv6, struct endpoint *e)
@@ -84,8 +102,14 @@ static __always_inline int route(struct bpf_sock_addr *ctx, bool ipv6, bool conn
 
 	bool tcp = connecting && to.proto == IPPROTO_TCP; /* Only UDP comes by way of sendmsg: less to verify at each start. */
 
-	if (is_loopback(&to.addr) || is_nested(ctx))
+	if (is_nested(ctx))
 		return ALLOW;
+	if (is_loopback(&to.addr)) {
+		if (!is_engines_resolver(&to.addr))
+			return ALLOW;
+		if (to.port != 53)
+			return refuse(ECONNREFUSED);
+	}
 	current_process(&who);
 	if (to.port == 53) {
 		port = PORT_DNS;
@@ -167,7 +191,7 @@ int announce(struct __sk_buff *skb)
 		if (p.key.remote.port != PORT_RELAY && p.key.remote.port != PORT_DNS)
 			return ALLOW;
 	} else if (p.key.remote.proto == IPPROTO_UDP) {
-		if (bpf_map_lookup_elem(&flows_v1, &p.key))
+		if (bpf_map_lookup_elem(&flows_v1, &p.key) || bpf_map_lookup_elem(&callers_v1, &p.key))
 			return ALLOW;
 		if (lane_of(&p.key.remote) != LANE_ANY) {
 			report_refusal(&p.key.remote, &s->owner.process, REASON_NO_GRANT);

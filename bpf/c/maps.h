@@ -18,6 +18,12 @@ enum steer_port {
 	PORT_DNS = 2,
 };
 
+/* Socket marks, in a namespace that another engine has made (adopt.c). */
+enum mark {
+	MARK_OWN = 0x5b000000, /* The relay's and the resolver's. */
+	MARK_GATED,            /* The packet has been to the gate. */
+};
+
 enum lane {
 	LANE_CLOSED,
 	LANE_TLS,    /* The client must open with a hello that carries a granted name. */
@@ -39,6 +45,7 @@ enum reason {
 	REASON_RETRANSMISSION,
 	REASON_URGENT,
 	REASON_TABLE_FULL,
+	REASON_NOT_ADMITTED,
 };
 
 /* IPv4 is stored v4-mapped. */
@@ -179,6 +186,8 @@ MAP(BPF_MAP_TYPE_LPM_TRIE, ranges_v1, struct range_key, enum lane, 1 << 20);
 MAP(BPF_MAP_TYPE_HASH, flows_v1, struct flow_key, struct flow, 32768);
 MAP(BPF_MAP_TYPE_HASH, owners_v1, struct flow_key, struct owner, 16384);
 MAP(BPF_MAP_TYPE_HASH, hellos_v1, struct chunk_key, struct chunk, 16384);
+/* Who has sent a datagram in, and when. They may be answered (adopt.c). */
+MAP(BPF_MAP_TYPE_HASH, callers_v1, struct flow_key, __u64, 1024);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
@@ -207,6 +216,7 @@ _Static_assert(sizeof(struct flow) <= sizeof(zeros), "zeros must cover a flow");
 /* These keep types that no map names in the BTF, from which the Go side is generated. */
 const struct event *unused_event;
 const enum steer_port *unused_steer_port;
+const enum mark *unused_mark;
 const enum flow_state *unused_flow_state;
 
 static __always_inline struct counters *counters(void)
@@ -230,7 +240,7 @@ static __always_inline __u64 next_id(void)
 }
 
 /* A grant for the endpoint comes first, then a range for its port, then a range for every port. */
-static __noinline enum lane lane_of(const struct endpoint *to)
+static __noinline __attribute__((unused)) enum lane lane_of(const struct endpoint *to)
 {
 	enum lane *lane = bpf_map_lookup_elem(&grants_v1, to);
 

@@ -78,6 +78,11 @@ static __always_inline bool same_addr(const struct addr *a, const struct addr *b
 		 (words(a)[3] ^ words(b)[3]));
 }
 
+static __always_inline bool is_syn(const struct packet *p)
+{
+	return p->key.remote.proto == IPPROTO_TCP && (p->flags & (TCP_SYN | TCP_ACK | TCP_RST)) == TCP_SYN;
+}
+
 /*
  * Fills p, which must be zero, from the IP packet at off. It fails on what could hide a destination or shift the
  * payload: fragments, IP options, and lengths that disagree. An IPv6 extension header reads as another protocol.

@@ -22,7 +22,7 @@ import (
 
 // listed is what commands list.
 type listed interface {
-	client.Sandbox | client.Secret | client.Volume | client.AuditLog | client.Record | kitInfo
+	client.Sandbox | client.Secret | client.Volume | client.AuditLog | client.Record | client.StoredPolicy | kitInfo
 }
 
 // lister makes an ls command. The columns are separated by tabs, in the header and in each row.

@@ -22,6 +22,9 @@ func sandboxRow(s client.Sandbox) string {
 	if s.ExitCode != nil && s.State == client.StateExited {
 		state += fmt.Sprintf(" (%d)", *s.ExitCode)
 	}
+	if s.Engine != "" {
+		state += " in " + s.Engine
+	}
 	var ports []string
 	for _, p := range s.Ports {
 		ports = append(ports, fmt.Sprintf("%s:%d", p.Host, p.Port))

@@ -16,6 +16,7 @@ import (
 	"sbxd/client"
 	"sbxd/internal/api"
 	"sbxd/internal/backend/docker"
+	"sbxd/internal/backend/engine"
 	"sbxd/internal/backend/vm/guest"
 	"sbxd/internal/cli/ondemand"
 	"sbxd/internal/egress/awskeys"
@@ -35,6 +36,7 @@ func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)
 func main() {
 	guest.Main()
 	docker.Main()
+	engine.Main()
 	worker.Main(workers...)
 	builtin.Main()
 	awskeys.Main()
@@ -66,9 +68,9 @@ func rootCommand() *cobra.Command {
 		listCommand(), logsCommand(), waitCommand(), publishCommand(), stopCommand(), removeCommand(), pruneCommand(),
 		diffCommand(), applyCommand(), branchCommand(), copyCommand(), syncCommand(),
 		allowCommand(), denyCommand(), connsCommand(), auditCommand(), topCommand(),
-		secretCommand(), kitCommand(), volumeCommand(), policyCommand(), sshConfigCommand(),
+		secretCommand(), kitCommand(), volumeCommand(), policyCommand(), sshConfigCommand(), setupCommand(),
 		verifyCommand(), doctorCommand(), serveCommand(), versionCommand(),
-		probeCommand(), superviseCommand(), imageCommand(), sshProxyCommand())
+		probeCommand(), superviseCommand(), guardCommand(), imageCommand(), sshProxyCommand())
 	addDefaultNames(root)
 	return root
 }

@@ -27,7 +27,7 @@ func policyCommand() *cobra.Command {
 		}),
 	}
 	registerPolicyFlags(check.Flags(), &options, &dir)
-	return group("policy", "Work with policies", check, importCommand())
+	return group("policy", "Work with policies", check, importCommand(), setPolicyCommand(), listPoliciesCommand(), removePolicyCommand())
 }
 
 func checkPolicy(cmd *cobra.Command, p *client.Policy, urls []string) error {

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sbxd/internal/daemon/service"
+	"sbxd/internal/sandbox/guarded"
 	"sbxd/internal/sandbox/supervisor"
 	"sbxd/internal/sys/install"
 )
@@ -34,4 +35,8 @@ func superviseCommand() *cobra.Command {
 		Use: supervisor.Command + " NAME", Hidden: true, // the name is there for ps
 		RunE: func(*cobra.Command, []string) error { return supervisor.Main() },
 	}
+}
+
+func guardCommand() *cobra.Command {
+	return &cobra.Command{Use: guarded.Command, Hidden: true, RunE: func(*cobra.Command, []string) error { return guarded.Main() }}
 }

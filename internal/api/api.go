@@ -50,6 +50,11 @@ type Request struct {
 	Publish *Publish  `json:"publish,omitempty" since:"3"`
 
 	SSHAgent *SSHAgent `json:"ssh_agent,omitempty" since:"3"`
+
+	Policies *Policies  `json:"policies,omitempty" since:"4"`
+	Guard    *Guard     `json:"guard,omitempty" since:"4"`
+	Adopt    *Adopt     `json:"adopt,omitempty" since:"4"`
+	Confirm  *Container `json:"confirm,omitempty" since:"4"` // that it is guarded; the answer is Guarding
 }
 
 // Change adds rules to a running sandbox.
@@ -105,6 +110,8 @@ type Event struct {
 	Sandboxes []SandboxInfo `json:"sandboxes,omitzero"`
 	Volumes   []VolumeInfo  `json:"volumes,omitzero"`
 	Secrets   []SecretInfo  `json:"secrets,omitzero"`
+	Policies  []PolicyInfo  `json:"policies,omitzero"`
+	Guarding  *Guarding     `json:"guarding,omitempty"`
 	Stopped   bool          `json:"stopped,omitempty"` // the command has, as at Ctrl-Z; only after JobControl
 	Published *Port         `json:"published,omitempty"`
 	Ended     *int          `json:"ended,omitempty"` // the status that Wait waited for

@@ -27,6 +27,9 @@ const (
 	Ask     OnDeny = "ask"
 )
 
+// EmulationWarning is the notice of every run whose VM is emulated.
+const EmulationWarning = `the VM is emulated in software ("vm.emulate"), which is slow and is no security boundary`
+
 // Run starts a sandbox. Unless it is detached, it ends if the connection does.
 type Run struct {
 	Name     string    `json:"name,omitempty"`

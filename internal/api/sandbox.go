@@ -68,6 +68,8 @@ type SandboxInfo struct {
 	Project Bytes     `json:"project,omitempty"`
 	Command []Bytes   `json:"command,omitempty"`
 	Ports   []Port    `json:"ports,omitempty"`
+	Engine  string    `json:"engine,omitempty"` // that runs it, if sbxd only guards it
+	Policy  string    `json:"policy,omitempty"` // the stored one of such a container
 }
 
 // OutputPrefix starts the names of the patches and bundles that a client writes into a project.

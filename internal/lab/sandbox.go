@@ -28,6 +28,7 @@ type Sandbox struct {
 	steps     io.WriteCloser
 	results   *json.Decoder
 	stderr    bytes.Buffer
+	wait func() error // in place of Client.Wait
 }
 
 // Start runs a probe with these flags of `sbxd run`.
@@ -53,6 +54,11 @@ func (l *Lab) Start(flags ...string) (s *Sandbox, err error) {
 	}
 	s.ID, err = os.Readlink(l.Paths.NameLink(0, s.Name))
 	return s, err
+}
+
+// Connect returns a probe that the caller has started in some other way. Its Stop returns no records.
+func (l *Lab) Connect(name string, steps io.WriteCloser, results io.Reader, wait func() error) *Sandbox {
+	return &Sandbox{Name: name, lab: l, steps: steps, results: json.NewDecoder(results), wait: wait}
 }
 
 // Send gives the probe steps, without waiting for their results. It needs no process of sbxd's once it has begun them.
@@ -108,6 +114,9 @@ func (s *Sandbox) Change(command string, rules ...string) error {
 // Stop ends the probe, and returns the audit and what sbxd printed.
 func (s *Sandbox) Stop() (records []audit.Record, notices string, err error) {
 	s.steps.Close()
+	if s.wait != nil {
+		return nil, "", s.wait()
+	}
 	if err := s.Client.Wait(); err != nil {
 		return nil, s.stderr.String(), fmt.Errorf("%w: %s", err, bytes.TrimSpace(s.stderr.Bytes()))
 	}

@@ -150,6 +150,16 @@ func (c *Config) RootDir() string {
 	return filepath.Join(c.Bundle, c.Root.Path)
 }
 
+// SourceOf returns what is mounted at a path of the container, or "".
+func (c *Config) SourceOf(target string) string {
+	for _, m := range slices.Backward(c.Mounts) {
+		if filepath.Clean(m.Destination) == target {
+			return m.Source
+		}
+	}
+	return ""
+}
+
 // Share shows a file or directory in the container, read-only, in place of any earlier mount there.
 func (c *Config) Share(source, target string) {
 	var mounts []json.RawMessage

@@ -12,12 +12,13 @@ import (
 	"golang.org/x/term"
 
 	"sbxd/client"
+	"sbxd/internal/api"
 	"sbxd/internal/sandbox/screen"
 )
 
 // Options say how a command is attached.
 type Options struct {
-	Quiet bool // show no notices and no progress
+	Quiet bool // show no progress, and no notice but that a VM is emulated
 	NoTTY bool // give it pipes even if we have a terminal
 	TTY   bool // give it a terminal even if we have none
 }
@@ -50,6 +51,12 @@ func Attach(command *client.Command, options Options) (done func()) {
 	}
 	if !options.Quiet {
 		command.Hooks.Notice, command.Hooks.Progress = s.notice, s.progress.show
+	} else {
+		command.Hooks.Notice = func(line string) {
+			if line == api.EmulationWarning {
+				s.notice(line)
+			}
+		}
 	}
 	return func() { s.progress.show("") }
 }

@@ -26,6 +26,7 @@ const (
 type checker struct {
 	lab            *lab.Lab
 	vm             bool
+	launch         func(flags string) (*lab.Sandbox, error) // in place of `sbxd run`; may be nil
 	out            io.Writer
 	colour         bool
 	checks, failed int
@@ -79,6 +80,16 @@ func Run(ctx context.Context, o Options) (ok bool, err error) {
 	return c.failed == 0, nil
 }
 
+// NetworkAndKeys makes those checks alone, on probes that launch starts with a policy's flags. It returns the table if one fails.
+func NetworkAndKeys(l *lab.Lab, launch func(flags string) (*lab.Sandbox, error)) error {
+	var table strings.Builder
+	c := &checker{lab: l, out: &table, launch: launch}
+	if err := errors.Join(c.closedByDefault(), c.names(), c.keys()); err != nil || c.failed > 0 {
+		return errors.Join(errors.New(table.String()), err)
+	}
+	return nil
+}
+
 func (c *checker) row(want outcome, what string, problems ...error) {
 	mark, code := "ok  ", "32"
 	err := errors.Join(problems...)
@@ -94,6 +105,9 @@ func (c *checker) row(want outcome, what string, problems ...error) {
 
 // start starts a sandbox of the kind that is being checked, unless the flags say otherwise.
 func (c *checker) start(flags string) (*lab.Sandbox, error) {
+	if c.launch != nil {
+		return c.launch(strings.TrimPrefix(flags, "--isolation container"))
+	}
 	if c.vm {
 		flags = "--isolation vm " + flags
 	}

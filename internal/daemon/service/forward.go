@@ -16,6 +16,9 @@ import (
 // onEntry calls use with the sandbox that the caller names.
 func (s *service) onEntry(who caller.Caller, target api.Target, use func(entry) error) error {
 	e, err := s.find(who.UID, target.Sandbox)
+	if err == nil {
+		err = s.refuseGuarded(e)
+	}
 	if err != nil {
 		return err
 	}
@@ -25,6 +28,9 @@ func (s *service) onEntry(who caller.Caller, target api.Target, use func(entry) 
 // forward passes a request to the supervisor of the caller's sandbox, and returns its first event.
 func (s *service) forward(who caller.Caller, name string, request api.Request, files ...*os.File) (api.Event, error) {
 	e, err := s.find(who.UID, name)
+	if err == nil && request.Change == nil && request.Watch == nil {
+		err = s.refuseGuarded(e)
+	}
 	if err != nil {
 		return api.Event{}, err
 	}

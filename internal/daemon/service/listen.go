@@ -75,7 +75,7 @@ func (s *service) handle(conn *api.Conn) {
 	}
 	request, err := api.ReceiveRequest(conn)
 	if err == nil {
-		if request.Run != nil || request.Start != nil { // the limit on sandboxes bounds these
+		if request.Run != nil || request.Start != nil || request.Guard != nil { // the limit on sandboxes bounds these
 			s.count(int(peer.Uid), -1)
 			defer s.count(int(peer.Uid), +1)
 		}
@@ -144,6 +144,12 @@ func (s *service) answer(conn *api.Conn, who caller.Caller, r api.Request) error
 		return s.watch(conn, who, r)
 	case r.Secret != nil:
 		return s.secret(conn, who, r.Secret)
+	case r.Policies != nil:
+		return s.policies(conn, who, r.Policies)
+	case r.Guard != nil:
+		return s.guard(conn, who, r.Guard)
+	case r.Confirm != nil:
+		return s.confirm(conn, r)
 	case r.Volume != nil:
 		return s.volume(conn, who, r.Volume)
 	case r.Prune != nil:

@@ -12,10 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbxd/bpf"
 	"sbxd/internal/api"
 	"sbxd/internal/api/ids"
 	"sbxd/internal/egress/firewall"
 	"sbxd/internal/policy/config"
+	"sbxd/internal/sandbox/guarded"
 	"sbxd/internal/sandbox/record"
 	"sbxd/internal/sandbox/spec"
 	"sbxd/internal/sandbox/supervisor"
@@ -52,7 +54,9 @@ func (s *service) supervise(conn *api.Conn, job supervisor.Job, limits config.Li
 		return err
 	}
 	named()
-	process, err := s.startSupervisor(conn, dir, job)
+	programs := s.takePreloaded()
+	job.Preloaded = programs.Names()
+	process, err := startSupervisor(s, conn, supervisor.Command, &job.Spec, job, programs)
 	if err != nil {
 		return fmt.Errorf("start the supervisor: %w", err)
 	}
@@ -66,12 +70,11 @@ func (s *service) supervise(conn *api.Conn, job supervisor.Job, limits config.Li
 	return errHandedOver
 }
 
-func (s *service) startSupervisor(conn *api.Conn, dir string, job supervisor.Job) (*exec.Cmd, error) {
-	programs := s.takePreloaded()
+// startSupervisor closes the programs.
+func startSupervisor[Job supervisor.Job | guarded.Job](
+	s *service, conn *api.Conn, command string, sandbox *spec.Spec, job Job, programs bpf.Preloaded,
+) (*exec.Cmd, error) {
 	defer programs.Close()
-	for _, f := range programs {
-		job.Preloaded = append(job.Preloaded, f.Name())
-	}
 	input, err := rpc.Marshal(job)
 	if err != nil {
 		return nil, err
@@ -81,22 +84,22 @@ func (s *service) startSupervisor(conn *api.Conn, dir string, job supervisor.Job
 		return nil, err
 	}
 	defer client.Close()
-	lock, err := disk.Lock(dir, unix.LOCK_EX)
+	lock, err := disk.Lock(filepath.Join(s.paths.Live(), sandbox.ID), unix.LOCK_EX)
 	if err != nil {
 		return nil, err
 	}
 	defer lock.Close()
-	description := fmt.Sprintf("sbxd sandbox %s of user %d", job.Spec.Name, job.Spec.Caller.UID)
-	release, err := cgroup.Reserve(job.Spec.ID, description, s.paths.State)
+	description := fmt.Sprintf("sbxd sandbox %s of user %d", sandbox.Name, sandbox.Caller.UID)
+	release, err := cgroup.Reserve(sandbox.ID, description, s.paths.State)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	leaf, err := cgroup.New(spec.Cgroup(job.Spec.ID), "supervisor", supervisor.Memory)
+	leaf, err := cgroup.New(spec.Cgroup(sandbox.ID), "supervisor", supervisor.Memory)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command("/proc/self/exe", supervisor.Command, job.Spec.Name)
+	cmd := exec.Command("/proc/self/exe", command, sandbox.Name)
 	cmd.Args[0], cmd.Dir, cmd.Stdin, cmd.Stderr = "sbxd", "/", bytes.NewReader(input), os.Stderr
 	cmd.ExtraFiles = append([]*os.File{client, lock}, programs...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS}

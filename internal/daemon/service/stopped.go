@@ -16,6 +16,7 @@ import (
 	"sbxd/internal/files/changes"
 	"sbxd/internal/files/hostsystem"
 	"sbxd/internal/files/workspace"
+	"sbxd/internal/sandbox/guarded"
 	"sbxd/internal/sandbox/output"
 	"sbxd/internal/sys/caller"
 	"sbxd/internal/sys/disk"
@@ -34,6 +35,9 @@ func (s *service) list(uid int) []api.SandboxInfo {
 
 func (s *service) describe(e entry) (_ api.SandboxInfo, exists bool) {
 	info := api.SandboxInfo{Name: e.name, ID: s.liveID(e), UID: e.uid, State: api.Starting}
+	if container, found := guarded.Find(s.paths, info.ID); found {
+		return container.Info, true
+	}
 	w, err := workspace.Open(s.paths.Workspace(e.uid, e.name))
 	switch {
 	case info.ID == "" && errors.Is(err, fs.ErrNotExist):

@@ -30,7 +30,7 @@ func (f *Firewall) decide(addr netip.Addr, s policy.Service, name string) relay.
 		if addr == HostLoopback {
 			route.Addrs = hostPorts(s.Port)
 		} else {
-			route.Proxied = f.proxy.Serves(route.Name, s.Port) && f.proxy.Serves(addr.String(), s.Port)
+			route.Proxied = f.proxy.Serves(route.Name, s.Port) && f.proxy.Serves(addr.String(), s.Port) && !f.isPeer(addr)
 		}
 		return route
 	}
@@ -42,7 +42,7 @@ func (f *Firewall) decide(addr netip.Addr, s policy.Service, name string) relay.
 	if !f.isReserved(addr) {
 		local, _ := f.link.locate(addr)
 		route.Verdict = f.policy.Address(addr, s, local)
-		route.Proxied = !local && f.proxy.Serves(addr.String(), s.Port)
+		route.Proxied = !local && f.proxy.Serves(addr.String(), s.Port) && !f.isPeer(addr)
 	}
 	if route.ByAddress = route.Allow; route.Allow || route.Reason == policy.DeniedByRule || route.Reason == policy.DeniedByAdmin {
 		return route

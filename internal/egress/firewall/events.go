@@ -60,6 +60,14 @@ func (f *Firewall) decideConn(c bpf.Conn) relay.Route {
 }
 
 func (r *reporter) report(e bpf.Event) {
+	if e.Reason == bpf.NotAdmitted {
+		select {
+		case r.f.adopted.refused <- e.Conn:
+		default: // in a flood, nobody is looked up
+			r.f.recordCaller(e.Conn)
+		}
+		return
+	}
 	r.mu.Lock()
 	route, known := r.opened[e.Conn.ID]
 	delete(r.opened, e.Conn.ID)

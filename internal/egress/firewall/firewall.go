@@ -10,6 +10,7 @@ package firewall
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/netip"
 	"os"
 	"sync"
@@ -40,9 +41,10 @@ var (
 // Config describes a sandbox to its firewall.
 type Config struct {
 	ID        string
-	UID       int      // of the user, whose routes its packets are to take
-	Network   *os.File // its namespace
-	Forwarded bool     // the workload is not in that namespace, but behind AttachTap or AttachStack
+	UID       int       // of the user, whose routes its packets are to take
+	Network   *os.File  // its namespace
+	Forwarded bool      // the workload is not in that namespace, but behind AttachTap or AttachStack
+	Adoption  *Adoption // nil if that namespace is ours
 	Host      hostnet.Host
 	PinDir    string        // on a bpffs, for the maps; may be empty
 	Preloaded bpf.Preloaded // may be nil
@@ -51,13 +53,16 @@ type Config struct {
 	Ask       bool // the relay first waits for the user to allow them; it needs Explain
 	Record    func(audit.Record)
 	Notice    func(string)
-	InUse     func() []relay.Use // what the relay's connections depend on
+	InUse     func() []relay.Use               // what the relay's connections depend on
+	Resolve   func([]policy.Name) []Resolution // has the network worker look names up, for an Adoption
 }
 
 // Firewall guards one network namespace.
 type Firewall struct {
 	config    Config
 	link      *link
+	adopted   *adopted // nil if the namespace is ours
+	guesses   guesses
 	datapath  *bpf.Datapath
 	proxy     *upstream.Proxy // nil if there is none
 	synthetic *syntheticAddrs
@@ -86,6 +91,9 @@ func Start(config Config, steps *undo.Stack) (*Firewall, error) {
 	f := &Firewall{
 		config: config, policy: config.Policy, synthetic: newSyntheticAddrs(), sockets: sockets{namespace: config.Network},
 		proxy: upstream.New(admin.UpstreamProxy, admin.NoProxy),
+	}
+	if config.Adoption != nil {
+		return f, f.startAdopted(steps)
 	}
 	var parallel errgroup.Group
 	parallel.Go(func() error { return steps.Do("bpf", f.load, func() error { return f.datapath.Close() }) })
@@ -153,6 +161,16 @@ func (f *Firewall) watch() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	var reconciling sync.WaitGroup
 	reconciling.Go(func() { f.reconcileUntil(ctx) })
+	if f.adopted != nil {
+		report := func(err error) {
+			if err != nil && ctx.Err() == nil {
+				slog.Error("follow the container's network", "err", err)
+			}
+		}
+		context.AfterFunc(ctx, func() { f.adopted.changes.Close() })
+		reconciling.Go(func() { f.followEngine(report) })
+		reconciling.Go(func() { f.judgeCallers(ctx, report) })
+	}
 	f.stop = sync.OnceValue(func() error {
 		cancel()
 		reconciling.Wait()
@@ -166,18 +184,24 @@ func (f *Firewall) AttachHooks(cgroup string) error { return f.datapath.AttachHo
 
 // AllowNesting has the hooks leave alone the network namespaces that the workload makes.
 func (f *Firewall) AllowNesting() error {
-	return thread.InNetwork(f.config.Network, func() error {
+	cookie, err := cookieOf(f.config.Network)
+	if err != nil {
+		return err
+	}
+	return f.datapath.SetHome(cookie)
+}
+
+func cookieOf(namespace *os.File) (cookie uint64, err error) {
+	err = thread.InNetwork(namespace, func() error {
 		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 		if err != nil {
 			return err
 		}
 		defer unix.Close(fd)
-		cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
-		if err != nil {
-			return os.NewSyscallError("identify the network namespace", err)
-		}
-		return f.datapath.SetHome(cookie)
+		cookie, err = unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+		return os.NewSyscallError("identify the network namespace", err)
 	})
+	return cookie, err
 }
 
 // Forwarded reports whether the workload has a network stack of its own.
@@ -197,7 +221,7 @@ func (f *Firewall) Policy() *policy.Policy {
 // forbids. It calls inForce as soon as its decisions follow the new policy, which is before the slow part.
 func (f *Firewall) SetPolicy(p *policy.Policy, inForce func()) error {
 	f.mu.Lock()
-	sameRanges := p.SameRanges(f.policy) && !f.staleRanges
+	sameRanges := p.SameRanges(f.policy) && !f.staleRanges && f.adopted == nil // whose peers may have changed
 	f.policy = p
 	f.grants.reevaluate(func(l *lease) []policy.Opening { return f.openingsAt(l.name, l.aliases, l.addr, false).openings })
 	err := f.grants.commit(p)
@@ -212,6 +236,9 @@ func (f *Firewall) SetPolicy(p *policy.Policy, inForce func()) error {
 	rangesErr := f.installRanges()
 	f.staleRanges = rangesErr != nil
 	f.mu.Unlock()
+	if f.adopted != nil {
+		err = errors.Join(err, f.grantHostsFile())
+	}
 	return errors.Join(err, rangesErr, f.cutForbidden())
 }
 

@@ -18,7 +18,7 @@ func (f *Firewall) forwardsAll(to netip.Prefix) bool {
 
 // couldForward is forwards but for another firewall, which may come and go.
 func (f *Firewall) couldForward(addr netip.Addr) bool {
-	return f.proxy == nil && addr != HostLoopback && (addr.Is4() || f.link.forwardsIPv6)
+	return (f.proxy == nil || f.isPeer(addr)) && addr != HostLoopback && (addr.Is4() || f.link.forwardsIPv6)
 }
 
 // noticeLane says why everything takes the relay, if it does.

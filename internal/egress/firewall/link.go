@@ -38,7 +38,10 @@ type link struct {
 	subnet       netip.Prefix
 	addrs        []netip.Addr // the sandbox's: IPv4, then IPv6 if the kernel has it
 	forwardsIPv6 bool
+	adopted      bool // it stands for all the links of a namespace that is not ours, and addrs may change
 }
+
+func (l *link) hasIPv6() bool { return l.adopted || len(l.addrs) > 1 }
 
 func newLink(id string, uid int, namespace *os.File) (_ *link, err error) {
 	l := &link{id: id, uid: uid}
@@ -170,6 +173,9 @@ func configure(h *netlink.Handle, addrs []netip.Addr) ([]netip.Addr, error) {
 
 // reserved lists the addresses that are sbxd's own.
 func (l *link) reserved() []netip.Prefix {
+	if l.adopted {
+		return []netip.Prefix{hostnet.Subnet6, hostnet.Virtual}
+	}
 	return []netip.Prefix{l.subnet, hostnet.Subnet6, hostnet.Virtual}
 }
 
@@ -180,10 +186,13 @@ func (l *link) isReserved(addr netip.Addr) bool {
 // locate asks the host's routing table, which sends nothing, whether addr is the host's own and whether the user has a route.
 func (l *link) locate(addr netip.Addr) (local, routed bool) {
 	routes, err := l.host.RouteGetWithOptions(addr.AsSlice(), &netlink.RouteGetOptions{UID: new(uint32(l.uid))})
-	if err != nil || len(routes) == 0 {
-		return false, false
+	routed = err == nil && len(routes) > 0
+	local = routed && routes[0].Type != unix.RTN_UNICAST
+	if l.adopted { // whose own routes count
+		routes, err = l.inside.RouteGet(addr.AsSlice())
+		routed = err == nil && len(routes) > 0
 	}
-	return routes[0].Type != unix.RTN_UNICAST, true
+	return local, routed
 }
 
 // hostAddrs lists the host's own addresses.

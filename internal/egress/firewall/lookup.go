@@ -171,7 +171,7 @@ func (l *lookup) renewLeases(proxied bool) (granted []netip.Addr) {
 	f, now := l.f, time.Now()
 	for _, addr := range l.Addrs {
 		local, routed := f.link.locate(addr)
-		if addr.Is6() && (!routed || len(f.link.addrs) < 2) || !routed && !proxied && addr != HostLoopback {
+		if addr.Is6() && (!routed || !f.link.hasIPv6()) || !routed && !proxied && addr != HostLoopback {
 			continue // the client would try it first, and lose time
 		}
 		a := f.openingsAt(l.name, l.aliases, addr, local || f.isReserved(addr))
@@ -214,6 +214,9 @@ type Reply struct {
 // Answer writes the grants that a lookup gives, and puts it on record. They are in the kernel when it returns.
 func (f *Firewall) Answer(question Lookup) Reply {
 	l := f.newLookup(question.Resolution)
+	if f.adopted != nil && !l.verdict.Allow && len(l.aliases) == 0 && f.guesses.isGuess(l.name, f.adopted.Files().SearchList()) {
+		return Reply{Decision: dnsguard.Decision{Outcome: dnsguard.Refuse}}
+	}
 	addrs, err := l.grant()
 	if l.meansHost() {
 		l = f.newLookup(Resolution{Type: l.Type, Names: []string{string(policy.HostService)}})

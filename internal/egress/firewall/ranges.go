@@ -26,7 +26,13 @@ func (f *Firewall) installRanges() (err error) {
 	add := func(prefix netip.Prefix, protocol bpf.Protocol, port uint16, lane bpf.Lane) {
 		forBPF = append(forBPF, bpf.Range{Prefix: prefix, Protocol: protocol, Port: port, Lane: lane})
 	}
-	for _, r := range f.policy.Ranges(append(reserved, syntheticRange)) {
+	ranges := f.policy.Ranges(append(reserved, syntheticRange))
+	if f.adopted != nil {
+		if err := f.admit(ranges); err != nil {
+			return err
+		}
+	}
+	for _, r := range ranges {
 		protocol := bpf.TCP
 		if r.UDP {
 			protocol = bpf.UDP

@@ -24,6 +24,10 @@ const (
 
 // reconcileUntil repairs what others have changed, and removes what has expired. It is all the work that an idle sandbox causes.
 func (f *Firewall) reconcileUntil(ctx context.Context) {
+	if f.adopted != nil {
+		f.reconcileAdopted(ctx)
+		return
+	}
 	ticker := time.NewTicker(hostnet.ReconcileEvery)
 	defer ticker.Stop()
 	var host *nft.Conn // not f.nft, since lookups and changes of rules must not wait for another firewall
@@ -62,6 +66,23 @@ func (f *Firewall) reconcileUntil(ctx context.Context) {
 		}
 		if err != nil {
 			slog.Error("reconcile the firewall", "err", err)
+		}
+	}
+}
+
+// reconcileAdopted leaves the host's network to the engine. Nobody but the engine can change the namespace's.
+func (f *Firewall) reconcileAdopted(ctx context.Context) {
+	for ticks := time.Tick(sweepEvery); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case now := <-ticks:
+			f.mu.Lock()
+			err := errors.Join(f.repairTable(), f.followHostAddrs())
+			f.mu.Unlock()
+			if err := errors.Join(err, f.sweepAdopted(now), f.sweep(now), f.events.reportLost()); err != nil && ctx.Err() == nil {
+				slog.Error("reconcile the firewall", "err", err)
+			}
 		}
 	}
 }

@@ -14,16 +14,18 @@ import (
 	"sbxd/internal/egress/firewall"
 	"sbxd/internal/egress/networkworker"
 	"sbxd/internal/egress/relay"
+	"sbxd/internal/policy"
 	"sbxd/internal/sys/undo"
 )
 
 // Resolver is the name server for a sandbox's resolv.conf.
 var Resolver = firewall.Resolver
 
-// Network is a namespace that is to be connected to the host through a veth of ours.
+// Network is a namespace that is to be connected to the host through a veth of ours, unless it is adopted.
 type Network struct {
 	Namespace *os.File
-	Forwarded bool // the workload has a network stack of its own, and is not in the namespace
+	Forwarded bool               // the workload has a network stack of its own, and is not in the namespace
+	Adoption  *firewall.Adoption // nil unless another engine makes its links
 	Access    Access
 	PinDir    string        // on a bpffs, for the BPF maps; may be empty
 	Preloaded bpf.Preloaded // may be nil
@@ -50,10 +52,16 @@ func (g *Guard) Attach(network Network, steps *undo.Stack) error {
 	var worker atomic.Pointer[networkworker.Manager]
 	var err error
 	a.firewall, err = firewall.Start(firewall.Config{
-		ID: c.ID, UID: c.Caller.UID, Network: network.Namespace, Forwarded: network.Forwarded,
+		ID: c.ID, UID: c.Caller.UID, Network: network.Namespace, Forwarded: network.Forwarded, Adoption: network.Adoption,
 		Host:   hostnet.Host{RunDir: c.Paths.Run(), Admin: c.Admin},
 		PinDir: network.PinDir, Preloaded: network.Preloaded, Policy: network.Access.Policy, Explain: explain, Ask: ask,
 		Record: a.record, Notice: c.Notice,
+		Resolve: func(names []policy.Name) []firewall.Resolution {
+			if w := worker.Load(); w != nil {
+				return w.Resolve(names)
+			}
+			return nil
+		},
 		InUse: func() []relay.Use {
 			if w := worker.Load(); w != nil {
 				return w.InUse()
@@ -114,6 +122,9 @@ func (g *Guard) AttachTap() (*os.File, []netip.Addr, error) {
 func (g *Guard) AttachStack(namespace *os.File, cgroup string) error {
 	return g.current().firewall.AttachStack(namespace, cgroup)
 }
+
+// FollowLinks returns once every link of an adopted namespace that is up can be used.
+func (g *Guard) FollowLinks() error { return g.current().firewall.FollowLinks() }
 
 // Finish is for a workload that has ended. It waits, for a few seconds at most, until what the workload sent has left.
 // Then it ends every connection, and returns once all are on record. The namespace stays closed.

@@ -71,14 +71,17 @@ func Open(ctx context.Context, config Config) (*Guard, error) {
 	return g, nil
 }
 
-func (g *Guard) openKeys(ctx context.Context) (err error) {
-	c := g.config
-	host := keys.Host{
+func (c Config) keyHost() keys.Host {
+	return keys.Host{
 		Caller: c.Caller, Env: c.HostEnv, Store: keys.OpenStore(c.Paths, c.Caller.UID),
 		Transport: tokenworker.Transport{Caller: c.Caller, Cgroup: c.Cgroup, Admin: c.Admin},
 		Logins:    c.Paths.Logins(c.Caller.UID), Notice: c.Notice,
 	}
-	g.keys, err = keys.Open(ctx, host, c.Credentials, c.Secrets)
+}
+
+func (g *Guard) openKeys(ctx context.Context) (err error) {
+	c := g.config
+	g.keys, err = keys.Open(ctx, c.keyHost(), c.Credentials, c.Secrets)
 	if err != nil {
 		return err
 	}

@@ -38,6 +38,7 @@ func (m *Manager) handlers(records *ledger) rpc.Handlers {
 	answerCall.Handle(h, infallible(f.Answer))
 	routeCall.Handle(h, func(_ context.Context, c firewall.Connection) (firewall.Routed, error) { return f.Route(c) })
 	hungUpCall.Handle(h, func(_ context.Context, s firewall.Socket) (bool, error) { return f.HungUp(s) })
+	socketCall.Handle(h, f.OwnSocket)
 	fetchKeyCall.Handle(h, m.config.Keys.Fetch)
 	keyChangedCall.Handle(h, infallible(m.config.Keys.Changed))
 	findProxyCall.Handle(h, m.findProxy)

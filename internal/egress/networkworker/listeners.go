@@ -43,14 +43,23 @@ type listeners []*os.File
 // listen opens them for each family of which the sandbox has an address.
 func listen(namespace *os.File, f *firewall.Firewall) (l listeners, err error) {
 	err = thread.InNetwork(namespace, func() error {
-		for _, addr := range f.Addrs() {
+		families := []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} // an engine may give it either at any time
+		if f.Adopted() == nil {
+			families = f.Addrs()
+		}
+		for _, addr := range families {
 			for _, p := range portsFor(addr, f.Forwarded()) {
 				socket, err := p.listen()
-				if err != nil {
+				if errors.Is(err, unix.EAFNOSUPPORT) {
+					break
+				} else if err != nil {
 					return err
 				}
 				l = append(l, socket)
 			}
+		}
+		if f.Adopted() != nil {
+			return nil
 		}
 		return os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0)
 	})
@@ -74,9 +83,13 @@ func (p port) listen() (*os.File, error) {
 	}
 	// A question that comes before the worker must keep the address that it was sent to, which is to answer it.
 	if addr.Is6() {
-		err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_V6ONLY, 1), unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1))
+		err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_V6ONLY, 1), unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_FREEBIND, 1),
+			unix.SetsockoptInt(fd, unix.SOL_IPV6, unix.IPV6_RECVPKTINFO, 1))
 	} else {
-		err = unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1)
+		err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_PKTINFO, 1), unix.SetsockoptInt(fd, unix.SOL_IP, unix.IP_FREEBIND, 1))
+	}
+	if err == nil && p.kind == unix.SOCK_STREAM { // an earlier guard's connections may linger
+		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
 	}
 	if err == nil {
 		err = unix.Bind(fd, address)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"sbxd/creds"
@@ -50,9 +51,10 @@ type Manager struct {
 	listeners listeners
 	hostFiles versionedFiles
 	stopping  chan struct{}
-	wake      *os.File // closing it interrupts the wait for a packet
+	wake      *os.File // writing to it or closing it interrupts the wait for a packet
 	done      chan struct{}
 	stop      func() error
+	replaced  atomic.Bool // the worker was ended for new keys
 
 	mu      sync.Mutex      // held while a worker starts, so that it misses no change of the rules
 	current *worker.Process // nil while there is none
@@ -73,16 +75,20 @@ func Listen(config Config) (*Manager, error) {
 		config: config, listeners: l, wake: wake, stopping: make(chan struct{}), done: make(chan struct{}),
 		hostFiles: versionedFiles{read: dnsguard.FollowFiles("/etc/resolv.conf", "/etc/hosts")},
 	}
+	if adoption := config.Firewall.Adopted(); adoption != nil { // whose engine has chosen its name servers
+		m.hostFiles.read, m.config.Admin.DNS = containerFiles(adoption.Files, m.hostFiles.read), nil
+	}
 	m.stop = sync.OnceValue(m.shutDown)
 	go func() {
 		defer close(m.done)
 		defer woken.Close()
-		m.run(append(slices.Clone(l), woken))
+		m.run(woken)
 	}()
 	return m, nil
 }
 
-func (m *Manager) run(awaited listeners) {
+func (m *Manager) run(woken *os.File) {
+	awaited := append(slices.Clone(m.listeners), woken)
 	var lastFailure string
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
 		awaited.readable(-1)
@@ -90,6 +96,12 @@ func (m *Manager) run(awaited listeners) {
 		err := m.runWorker()
 		if m.isStopping() {
 			return
+		}
+		if (listeners{woken}).readable(0) {
+			_, _ = woken.Read(make([]byte, 4096)) // it is only emptied
+		}
+		if m.replaced.Swap(false) {
+			continue
 		}
 		if time.Since(began) > 5*longestPause {
 			pause, lastFailure = firstPause, ""
@@ -148,7 +160,7 @@ func (m *Manager) start(records *ledger) (*worker.Process, error) {
 		return nil, err
 	}
 	s := settings{
-		Sandbox: c.Sandbox, Rules: c.Firewall.Policy().Rules(), Explain: c.Explain, Ask: c.Ask, NameServers: c.Admin.DNS,
+		Adopted: c.Firewall.Adopted() != nil, Sandbox: c.Sandbox, Rules: c.Firewall.Policy().Rules(), Explain: c.Explain, Ask: c.Ask, NameServers: c.Admin.DNS,
 		HostFiles: m.hostFiles.current(), NoProxy: c.Admin.NoProxy, CA: ca, Keys: c.Keys.Manifest(),
 	}
 	if c.Admin.UpstreamProxy != nil {
@@ -186,6 +198,20 @@ func ask[In, Out any](m *Manager, method rpc.Method[In, Out], in In) Out {
 
 // FollowPolicy returns once the relay has cut what the firewall's policy now forbids. Calls must not overlap.
 func (m *Manager) FollowPolicy() { ask(m, setRulesCall, m.config.Firewall.Policy().Rules()) }
+
+// SetKeys ends the worker, which has the old keys, and with it the relay's connections.
+func (m *Manager) SetKeys(ring *keys.Ring) {
+	m.mu.Lock()
+	m.config.Keys = ring
+	p := m.current
+	m.current = nil
+	m.mu.Unlock()
+	if p != nil {
+		m.replaced.Store(true)
+		_, _ = callOrKill(p, stopCall, rpc.None{}) // the ledger reports a worker that did not finish
+		p.Close()
+	}
+}
 
 // Activity describes the relay's connections. Everything that happened before is on record when it returns.
 func (m *Manager) Activity() Activity { return ask(m, activityCall, rpc.None{}) }

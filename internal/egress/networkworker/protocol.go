@@ -20,17 +20,19 @@ import (
 
 // The calls to the worker.
 const (
-	startCall     rpc.Method[settings, rpc.None]     = "start" // it comes with the listeners
-	setRulesCall  rpc.Method[policy.Rules, rpc.None] = "set rules"
-	activityCall  rpc.Method[rpc.None, Activity]     = "activity"
-	inUseCall     rpc.Method[rpc.None, []relay.Use]  = "in use"
-	uploadingCall rpc.Method[rpc.None, bool]         = "uploading"
-	stopCall      rpc.Method[rpc.None, rpc.None]     = "stop"
+	startCall     rpc.Method[settings, rpc.None]                   = "start" // it comes with the listeners
+	setRulesCall  rpc.Method[policy.Rules, rpc.None]               = "set rules"
+	activityCall  rpc.Method[rpc.None, Activity]                   = "activity"
+	findPeersCall rpc.Method[[]policy.Name, []firewall.Resolution] = "find peers"
+	inUseCall     rpc.Method[rpc.None, []relay.Use]                = "in use"
+	uploadingCall rpc.Method[rpc.None, bool]                       = "uploading"
+	stopCall      rpc.Method[rpc.None, rpc.None]                   = "stop"
 )
 
 // The calls to the supervisor.
 const (
 	identifyCall   rpc.Method[firewall.Socket, *relay.Client]       = "identify"
+	socketCall     rpc.FileMethod[firewall.SocketKind]              = "socket"
 	hungUpCall     rpc.Method[firewall.Socket, bool]                = "hung up"
 	beginCall      rpc.Method[begin, begun]                         = "begin lookup"
 	answerCall     rpc.Method[firewall.Lookup, firewall.Reply]      = "answer"
@@ -46,6 +48,7 @@ const (
 
 // settings are all that a worker knows.
 type settings struct {
+	Adopted      bool // it dials from inside the namespace
 	Sandbox      string
 	Rules        policy.Rules
 	Explain, Ask bool

@@ -4,16 +4,21 @@ import (
 	"context"
 	"crypto/x509"
 	"errors"
+	"net"
 	"net/netip"
 	"net/url"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"sbxd/creds"
 	"sbxd/dnsguard"
 	"sbxd/internal/audit"
+	"sbxd/internal/egress/firewall"
 	"sbxd/internal/egress/keys"
 	"sbxd/internal/egress/relay"
 	"sbxd/internal/egress/upstream"
@@ -24,7 +29,7 @@ import (
 
 // Role is the network worker.
 var Role = &worker.Role{
-	Name: "network", Memory: 1 << 30, Syscalls: worker.NetworkSyscalls, Serve: serve,
+	Name: "network", Memory: 1 << 30, Syscalls: slices.Concat(worker.NetworkSyscalls, worker.Allow(unix.SYS_DUP3)), Serve: serve,
 	Prepare: func() { _, _ = x509.SystemCertPool() }, // crypto/tls keeps the roots, and reports it if there are none
 }
 
@@ -64,6 +69,9 @@ func serve(supervisor *rpc.Conn) rpc.Handlers {
 	activityCall.Handle(h, infallible(func(rpc.None) Activity { return running().activity() }))
 	inUseCall.Handle(h, infallible(func(rpc.None) []relay.Use { return running().inUse() }))
 	uploadingCall.Handle(h, infallible(func(rpc.None) bool { return running().relay.Uploading() }))
+	findPeersCall.Handle(h, func(ctx context.Context, names []policy.Name) ([]firewall.Resolution, error) {
+		return running().findPeers(ctx, names)
+	})
 	stopCall.Handle(h, func(context.Context, rpc.None) (rpc.None, error) { return rpc.None{}, running().stop() })
 	return h
 }
@@ -88,13 +96,19 @@ func (s *server) start(with settings, files listeners) error {
 		return err
 	}
 	s.resolver, s.router = newResolver(s, with), &router{server: s}
+	var control upstream.Control
+	if with.Adopted {
+		control = s.dialInside
+		s.proxy.DialWith(control)
+		s.resolver.DialWith(&net.Dialer{Control: control})
+	}
 	s.dns, err = dnsguard.Serve(s.resolver.Resolver, s.resolver, sockets.dnsPackets, sockets.dnsStreams)
 	if err != nil {
 		return err
 	}
 	s.relay = relay.Serve(relay.Config{
 		Sandbox: with.Sandbox, Router: s.router, Record: s.records.add, Begin: s.records.begin, Explain: with.Explain, Ask: with.Ask,
-		Notice: s.notice, Proxy: s.proxy, Certificate: ca.Leaf, Keys: injector,
+		Notice: s.notice, Proxy: s.proxy, Control: control, Certificate: ca.Leaf, Keys: injector,
 	}, sockets.relay)
 	time.AfterFunc(time.Second, debug.FreeOSMemory)
 	return nil

@@ -79,6 +79,7 @@ type Config struct {
 	Ask         bool                            // first hold it, in case the user allows it
 	Notice      func(string)
 	Proxy       *upstream.Proxy
+	Control     upstream.Control // for connections to servers; may be nil
 	Certificate func(name string) (*tls.Certificate, error)
 	Keys        Keys
 }

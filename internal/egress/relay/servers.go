@@ -36,7 +36,7 @@ func (r *Relay) dial(ctx context.Context, route Route) (stream, netip.AddrPort, 
 	const timeout = 30 * time.Second
 	err := route.Err
 	for _, addr := range route.Addrs {
-		dialer := net.Dialer{Timeout: max(timeout/time.Duration(len(route.Addrs)), 2*time.Second)}
+		dialer := net.Dialer{Timeout: max(timeout/time.Duration(len(route.Addrs)), 2*time.Second), Control: r.Control}
 		conn, dialErr := dialer.DialTCP(ctx, "tcp", netip.AddrPort{}, addr)
 		if dialErr == nil {
 			return conn, addr, nil

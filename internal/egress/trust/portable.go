@@ -1,7 +1,13 @@
 package trust
 
 import (
+	"crypto/sha1"
+	"crypto/x509"
+	"encoding/asn1"
+	"encoding/base64"
+	"encoding/binary"
 	"errors"
+	"fmt"
 	"os"
 	"path"
 	"slices"
@@ -59,4 +65,44 @@ func PortableEnv(java bool, getenv func(string) string) (env []string) {
 		env = append(env, "JAVA_TOOL_OPTIONS="+strings.TrimSpace(options+" "+store+path.Join(PortableDir, portableJava)))
 	}
 	return env
+}
+
+// Mount is a file or directory to show in a container, read-only.
+type Mount struct{ Source, Target string }
+
+// PortableMounts follows WritePortable, and returns the mounts for dir and for the clients that no variable reaches.
+// They only add files, since one over a store of the image's would keep its package manager from replacing that.
+func PortableMounts(dir string, bundle []byte) ([]Mount, error) {
+	mounts := []Mount{{dir, PortableDir}}
+	roots := certificates(bundle)
+	i := slices.IndexFunc(roots, isSandboxCA)
+	if i < 0 {
+		return mounts, errors.New("the sandbox's CA is not among the roots")
+	}
+	ca, err := x509.ParseCertificate(roots[i])
+	if err != nil {
+		return nil, err
+	}
+	own, policy := path.Join(dir, "sbxd.crt"), path.Join(dir, "chromium.json")
+	mounts = append(mounts, Mount{own, "/usr/local/share/ca-certificates/sbxd.crt"}, Mount{own, "/etc/ssl/certs/" + subjectHash(ca) + ".0"})
+	for _, browser := range []string{"/etc/chromium", "/etc/opt/chrome", "/etc/opt/chrome_for_testing"} {
+		mounts = append(mounts, Mount{policy, browser + "/policies/managed/sbxd.json"})
+	}
+	text := fmt.Appendf(nil, `{"CACertificates": [%q]}`, base64.StdEncoding.EncodeToString(ca.Raw))
+	return mounts, errors.Join(os.WriteFile(own, encode(roots[i:i+1]), 0o644), os.Chmod(own, 0o644), os.WriteFile(policy, text, 0o644), os.Chmod(policy, 0o644))
+}
+
+// subjectHash is the name under which OpenSSL looks for a certificate in a directory. It is for the plain subjects of our CAs.
+func subjectHash(c *x509.Certificate) string {
+	type attribute struct {
+		Type  asn1.ObjectIdentifier
+		Value string `asn1:"utf8"`
+	}
+	var canonical []byte
+	for _, name := range c.Subject.Names {
+		set, _ := asn1.MarshalWithParams([]attribute{{name.Type, strings.ToLower(fmt.Sprint(name.Value))}}, "set") // it was parsed from such
+		canonical = append(canonical, set...)
+	}
+	digest := sha1.Sum(canonical)
+	return fmt.Sprintf("%08x", binary.LittleEndian.Uint32(digest[:]))
 }

@@ -17,6 +17,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/net/http/httpproxy"
@@ -35,6 +36,7 @@ type Proxy struct {
 	choose        func(*url.URL) (*url.URL, error)
 	transport     *http.Transport
 	lookUp        func(ctx context.Context, host string) ([]netip.Addr, error) // nil for Go's resolver
+	control       Control
 }
 
 // Error is a failure of the proxy itself, which the administrator may have to fix.
@@ -78,14 +80,24 @@ func (p *Proxy) ResolveWith(lookUp func(ctx context.Context, host string) ([]net
 	}
 }
 
+// Control is a net.Dialer's.
+type Control = func(network, address string, socket syscall.RawConn) error
+
+// DialWith gives the proxy's connections a Control. Call it before the first use.
+func (p *Proxy) DialWith(control Control) {
+	if p != nil {
+		p.control = control
+	}
+}
+
 func (p *Proxy) dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
 	host, port, _ := net.SplitHostPort(address) // if it has no port, dialling fails
 	if _, err := netip.ParseAddr(host); err == nil || p.lookUp == nil {
-		return (&net.Dialer{Timeout: timeout}).DialContext(ctx, network, address)
+		return (&net.Dialer{Timeout: timeout, Control: p.control}).DialContext(ctx, network, address)
 	}
 	addrs, err := p.lookUp(ctx, host)
 	for _, addr := range addrs {
-		dialer := net.Dialer{Timeout: max(timeout/time.Duration(len(addrs)), 2*time.Second)}
+		dialer := net.Dialer{Timeout: max(timeout/time.Duration(len(addrs)), 2*time.Second), Control: p.control}
 		conn, dialErr := dialer.DialContext(ctx, network, net.JoinHostPort(addr.Unmap().String(), port))
 		if dialErr == nil {
 			return conn, nil

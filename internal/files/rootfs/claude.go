@@ -60,7 +60,7 @@ func (r claudeRequest) approve(dir *os.File) error {
 	if err := errors.Join(unix.Setfsgid(owner.GID), unix.Setfsuid(owner.UID)); err != nil {
 		return err
 	}
-	if r.AfterLogin && unix.Fstatat(int(dir.Fd()), claudeLogin, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) != nil {
+	if hasLogin := unix.Fstatat(int(dir.Fd()), claudeLogin, new(unix.Stat_t), unix.AT_SYMLINK_NOFOLLOW) == nil; r.AfterLogin && !hasLogin {
 		return nil
 	}
 	state, err := readClaudeState(dir)

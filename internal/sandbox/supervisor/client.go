@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -196,6 +197,7 @@ func (c *client) queue(event api.Event) {
 		}
 	case r != nil && (n >= maxBacklog || n >= maxBacklog/2 && r.Verdict == audit.Deny):
 		c.lost += max(r.Count, 1)
+	case event.Stopped && slices.ContainsFunc(c.backlog, func(queued api.Event) bool { return queued.Stopped }):
 	case event.Progress != nil && n > 0 && c.backlog[n-1].Progress != nil:
 		c.backlog[n-1] = event
 	default:

@@ -65,6 +65,25 @@ func LookUp(uid int) Caller {
 	return Caller{UID: uid, GID: found.Gid, Name: found.Name, Home: found.Home}
 }
 
+// Find returns the user with a name or a number, and that user's groups.
+func Find(name string) (Caller, bool) {
+	uid, err := strconv.ParseUint(name, 10, 31)
+	if found, missing := user.LookupUser(name); missing == nil {
+		uid, err = uint64(found.Uid), nil
+	} else if err != nil {
+		line, _ := exec.Command("id", "-u", "--", name).Output() // no output, no user
+		uid, err = strconv.ParseUint(strings.TrimSpace(string(line)), 10, 31)
+	}
+	if err != nil {
+		return Caller{}, false
+	}
+	c := LookUp(int(uid))
+	if c.Name != "" {
+		c.Groups = groupsOf(c.Name)
+	}
+	return c, true
+}
+
 // GroupID returns the id of the group called name, if there is one.
 func GroupID(name string) (int, bool) {
 	found, err := user.LookupGroup(name)

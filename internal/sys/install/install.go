@@ -89,6 +89,9 @@ func (p Paths) Workspace(uid int, name string) string {
 // Volumes has a user's volumes.
 func (p Paths) Volumes(uid int) string { return filepath.Join(p.State, "volumes", strconv.Itoa(uid)) }
 
+// Policies has a user's stored policies.
+func (p Paths) Policies(uid int) string { return filepath.Join(p.State, "policies", strconv.Itoa(uid)) }
+
 // Audit has the records of a user's sandboxes.
 func (p Paths) Audit(uid int) string { return filepath.Join(p.State, "audit", strconv.Itoa(uid)) }
 

@@ -25,7 +25,13 @@ type Conn struct {
 
 	mu      sync.Mutex
 	lastID  uint32
-	waiting map[uint32]chan frame
+	waiting map[uint32]waiter
+}
+
+// waiter is a call under way.
+type waiter struct {
+	answer     chan frame
+	wantsFiles bool
 }
 
 // Pair returns the two ends of a new connection, for Open.
@@ -46,7 +52,7 @@ func Open(end *os.File, maxMessage int) (*Conn, error) {
 		return nil, err
 	}
 	c := &Conn{
-		wire: newWire(socket.(*net.UnixConn), maxMessage), waiting: map[uint32]chan frame{},
+		wire: newWire(socket.(*net.UnixConn), maxMessage), waiting: map[uint32]waiter{},
 		calling: make(chan struct{}, maxCalls), serving: make(chan struct{}, maxCalls),
 	}
 	c.ctx, c.cancel = context.WithCancelCause(context.Background())
@@ -79,7 +85,6 @@ func (c *Conn) dispatch(handlers Handlers, f frame) error {
 	h, known := handlers[f.method]
 	switch {
 	case f.kind == kindResult || f.kind == kindError:
-		closeAll(f.files)
 		return c.deliver(f)
 	case known && h.inOrder:
 		c.reply(f, c.run(h, f))
@@ -100,6 +105,7 @@ func (c *Conn) dispatch(handlers Handlers, f frame) error {
 		defer c.wire.writing.Unlock()
 		<-c.serving
 		_ = c.wire.writeLocked(result) // Serve notices a peer that is gone
+		closeAll(result.files)
 	}()
 	return nil
 }
@@ -110,11 +116,11 @@ func (c *Conn) run(h handler, call frame) frame {
 		ctx = context.WithValue(ctx, filesKey{}, call.files)
 		defer closeAll(call.files)
 	}
-	payload, err := h.serve(ctx, call.payload)
+	payload, files, err := h.serve(ctx, call.payload)
 	if err != nil {
 		return frame{kind: kindError, id: call.id, payload: []byte(err.Error())}
 	}
-	return frame{kind: kindResult, id: call.id, payload: payload}
+	return frame{kind: kindResult, id: call.id, payload: payload, files: files}
 }
 
 func (c *Conn) reply(call, result frame) {
@@ -127,44 +133,47 @@ func (c *Conn) deliver(result frame) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	caller, ok := c.waiting[result.id]
+	if !caller.wantsFiles {
+		closeAll(result.files)
+	}
 	if !ok {
 		return errors.New("the other process answered a call that nobody made")
 	}
 	delete(c.waiting, result.id)
 	<-c.calling
-	caller <- result
+	caller.answer <- result
 	return nil
 }
 
-func (c *Conn) call(ctx context.Context, call frame) ([]byte, error) {
+func (c *Conn) call(ctx context.Context, call frame, wantsFiles bool) (frame, error) {
 	select {
 	case c.calling <- struct{}{}:
 	case <-ctx.Done():
-		return nil, c.whyGivenUp(ctx)
+		return frame{}, c.whyGivenUp(ctx)
 	case <-c.ctx.Done():
-		return nil, context.Cause(c.ctx)
+		return frame{}, context.Cause(c.ctx)
 	}
 	answer := make(chan frame, 1)
 	c.mu.Lock()
 	c.lastID++
 	call.id = c.lastID
-	c.waiting[call.id] = answer
+	c.waiting[call.id] = waiter{answer, wantsFiles}
 	c.mu.Unlock()
 
 	if err := c.wire.write(call); err != nil {
 		c.Close()
-		return nil, err
+		return frame{}, err
 	}
 	select {
 	case result := <-answer:
 		return result.outcome()
 	case <-ctx.Done():
-		return nil, c.whyGivenUp(ctx)
+		return frame{}, c.whyGivenUp(ctx)
 	case <-c.ctx.Done():
 		if len(answer) > 0 { // the peer answered before it left
 			return (<-answer).outcome()
 		}
-		return nil, context.Cause(c.ctx)
+		return frame{}, context.Cause(c.ctx)
 	}
 }
 
@@ -177,13 +186,13 @@ func (c *Conn) whyGivenUp(ctx context.Context) error {
 	return ctx.Err()
 }
 
-func (f frame) outcome() ([]byte, error) {
+func (f frame) outcome() (frame, error) {
 	if f.kind == kindResult {
-		return f.payload, nil
+		return f, nil
 	}
 	// The text may reach a terminal.
 	const longest = 16 << 10
-	return nil, errors.New(strings.Map(func(c rune) rune {
+	return frame{}, errors.New(strings.Map(func(c rune) rune {
 		if c == '\n' || unicode.IsPrint(c) {
 			return c
 		}

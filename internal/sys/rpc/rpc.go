@@ -27,7 +27,7 @@ var ErrClosed = errors.New("the other process has ended")
 type Handlers map[string]handler
 
 type handler struct {
-	serve   func(ctx context.Context, payload []byte) ([]byte, error)
+	serve   func(ctx context.Context, payload []byte) ([]byte, []*os.File, error)
 	inOrder bool
 }
 
@@ -53,18 +53,47 @@ func (m Method[In, Out]) HandleInOrder(handlers Handlers, serve func(context.Con
 	handlers[string(m)] = handler{serve: m.decoded(serve), inOrder: true}
 }
 
-func (m Method[In, Out]) decoded(serve func(context.Context, In) (Out, error)) func(context.Context, []byte) ([]byte, error) {
-	return func(ctx context.Context, payload []byte) ([]byte, error) {
+func (m Method[In, Out]) decoded(serve func(context.Context, In) (Out, error)) func(context.Context, []byte) ([]byte, []*os.File, error) {
+	return func(ctx context.Context, payload []byte) ([]byte, []*os.File, error) {
 		var in In
 		if err := decoding.Unmarshal(payload, &in); err != nil {
-			return nil, fmt.Errorf("decode the call %s: %w", m, err)
+			return nil, nil, fmt.Errorf("decode the call %s: %w", m, err)
 		}
 		out, err := serve(ctx, in)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		return encoding.Marshal(out)
+		payload, err = encoding.Marshal(out)
+		return payload, nil, err
 	}
+}
+
+// FileMethod names a call that takes In and returns a file.
+type FileMethod[In any] string
+
+// Handle is as for a Method. The file is closed once it is sent.
+func (m FileMethod[In]) Handle(handlers Handlers, serve func(In) (*os.File, error)) {
+	handlers[string(m)] = handler{serve: func(_ context.Context, payload []byte) ([]byte, []*os.File, error) {
+		in, err := Unmarshal[In](payload)
+		if err != nil {
+			return nil, nil, fmt.Errorf("decode the call %s: %w", m, err)
+		}
+		f, err := serve(in)
+		return nil, []*os.File{f}, err
+	}}
+}
+
+// Call is only for a peer that is trusted.
+func (m FileMethod[In]) Call(conn *Conn, in In) (*os.File, error) {
+	payload, err := encoding.Marshal(in)
+	if err != nil {
+		return nil, fmt.Errorf("encode the call %s: %w", m, err)
+	}
+	result, err := conn.call(context.Background(), frame{kind: kindCall, method: string(m), payload: payload}, true)
+	if err != nil || len(result.files) != 1 {
+		return nil, errors.Join(fmt.Errorf("the call %s gave no file", m), err)
+	}
+	return result.files[0], nil
 }
 
 // Call sends in, with copies of the files, and waits for the result. Of a handler's error, only the text arrives.
@@ -74,11 +103,11 @@ func (m Method[In, Out]) Call(ctx context.Context, conn *Conn, in In, files ...*
 	if err != nil {
 		return out, fmt.Errorf("encode the call %s: %w", m, err)
 	}
-	payload, err = conn.call(ctx, frame{kind: kindCall, method: string(m), payload: payload, files: files})
+	result, err := conn.call(ctx, frame{kind: kindCall, method: string(m), payload: payload, files: files}, false)
 	if err != nil {
 		return out, err
 	}
-	if err := decoding.Unmarshal(payload, &out); err != nil {
+	if err := decoding.Unmarshal(result.payload, &out); err != nil {
 		return out, fmt.Errorf("decode the result of %s: %w", m, err)
 	}
 	return out, nil

@@ -1,0 +1,166 @@
+package engine
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"sbxd/internal/api"
+	"sbxd/internal/backend/oci"
+	"sbxd/internal/sys/install"
+)
+
+// The filters are inside the container's own network namespace. So it must be unable to change that, or to leave.
+
+// forbiddenCapabilities reach the filters, the kernel or the host's files.
+var forbiddenCapabilities = []string{
+	"NET_ADMIN", "SYS_ADMIN", "BPF", "SYS_MODULE", "SYS_RAWIO", "SYS_BOOT", "DAC_READ_SEARCH", "PERFMON", "MAC_ADMIN", "CHECKPOINT_RESTORE",
+}
+
+func capabilityName(text string) string { return strings.TrimPrefix(strings.ToUpper(text), "CAP_") }
+
+func capabilitySets(c *specs.LinuxCapabilities) []*[]string {
+	if c == nil {
+		return nil
+	}
+	return []*[]string{&c.Bounding, &c.Effective, &c.Permitted, &c.Inheritable, &c.Ambient}
+}
+
+func checkCapabilities(c *specs.LinuxCapabilities) error {
+	if c == nil {
+		return errors.New("it has no list of capabilities, and so might have all; give it one")
+	}
+	var found []string
+	for _, set := range capabilitySets(c) {
+		for _, name := range *set {
+			if name := capabilityName(name); slices.Contains(forbiddenCapabilities, name) && !slices.Contains(found, name) {
+				found = append(found, name)
+			}
+		}
+	}
+	switch {
+	case slices.Contains(found, "SYS_MODULE") && slices.Contains(found, "SYS_ADMIN"):
+		return errors.New("it is privileged, and so could remove its firewall; leave --privileged out")
+	case found != nil:
+		return fmt.Errorf("with %s it could get round its firewall; leave that out of --cap-add", strings.Join(found, " and "))
+	}
+	return nil
+}
+
+func checkConfig(config *oci.Config, paths install.Paths) error {
+	return cmp.Or(checkCapabilities(config.Process.Capabilities), checkNamespaces(config.Linux.Namespaces), checkDevices(config.Linux),
+		checkMounts(config.Mounts, outOfReach(paths)))
+}
+
+var ofAProcess = regexp.MustCompile(`^/proc/\d+/`)
+
+func checkNamespaces(namespaces []specs.LinuxNamespace) error {
+	for _, kind := range []struct {
+		name       specs.LinuxNamespaceType
+		file, flag string
+	}{{specs.NetworkNamespace, "net", "--network"}, {specs.PIDNamespace, "pid", "--pid"}, {specs.MountNamespace, "mnt", "the option"}} {
+		i := slices.IndexFunc(namespaces, func(n specs.LinuxNamespace) bool { return n.Type == kind.name })
+		if i < 0 || sameFile(namespaces[i].Path, "/proc/self/ns/"+kind.file) {
+			return fmt.Errorf("it would use the host's %s namespace; leave %s host out", kind.name, kind.flag)
+		}
+		if path := namespaces[i].Path; ofAProcess.MatchString(path) || path != "" && kind.name != specs.NetworkNamespace {
+			return fmt.Errorf("it would share the %s namespace of another container; leave %s container:… out, as well as Compose's service:…", kind.name, kind.flag)
+		}
+	}
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, err1 := os.Stat(a)
+	second, err2 := os.Stat(b)
+	return err1 == nil && err2 == nil && os.SameFile(first, second)
+}
+
+func checkDevices(linux *specs.Linux) error {
+	const memoryMajor = 1
+	for _, d := range linux.Devices {
+		if isMemory := d.Major == memoryMajor && slices.Contains([]int64{1, 2, 4}, d.Minor); d.Type == "b" || isMemory {
+			return fmt.Errorf("the device %s leads to the host's files or memory; leave it out", d.Path)
+		}
+	}
+	if linux.Resources == nil {
+		return nil
+	}
+	for _, rule := range linux.Resources.Devices {
+		everyMajor := rule.Major == nil || *rule.Major < 0
+		if rule.Allow && strings.ContainsAny(rule.Access, "rw") && (rule.Type != "c" || everyMajor) {
+			return errors.New("it may open the host's disks; leave --device-cgroup-rule out")
+		}
+	}
+	return nil
+}
+
+var engineName = regexp.MustCompile(`(?i)\b(docker|dockerd|podman|containerd|crio|buildkitd?|sbxd)\b`)
+
+// outOfReach lists the sockets with which a container could start another, and sbxd's own files.
+func outOfReach(paths install.Paths) []string {
+	all := []string{
+		paths.Socket, paths.State, paths.Config, "/proc/1", "/sys/fs/cgroup", "/run/docker.sock", "/run/podman/podman.sock",
+		"/run/containerd/containerd.sock", "/run/systemd/private", "/run/dbus/system_bus_socket",
+	}
+	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {
+		all = append(all, dir+"/podman/podman.sock", dir+"/docker.sock", dir+"/bus")
+	}
+	sockets, _ := os.ReadFile("/proc/net/unix") // the usual places are left
+	for line := range strings.Lines(string(sockets)) {
+		if _, path, named := strings.Cut(strings.TrimSpace(line), " /"); named && engineName.MatchString(filepath.Base(path)) {
+			all = append(all, "/"+path)
+		}
+	}
+	return all
+}
+
+func checkMounts(mounts []specs.Mount, forbidden []string) error {
+	for _, m := range mounts {
+		isBind := m.Type == "bind" || slices.Contains(m.Options, "bind") || slices.Contains(m.Options, "rbind")
+		source, err := filepath.EvalSymlinks(m.Source)
+		if !isBind || err != nil { // runc reports a source that is missing
+			continue
+		}
+		// A rootless engine cannot mount a new one of these, and shows the host's.
+		if source == "/sys" && m.Destination == source || strings.HasPrefix(source, "/sys/fs/cgroup") && slices.Contains(m.Options, "ro") {
+			continue
+		}
+		holds := func(path string) bool {
+			if real, err := filepath.EvalSymlinks(path); err == nil {
+				path = real
+			}
+			return strings.HasPrefix(path+"/", strings.TrimSuffix(source, "/")+"/")
+		}
+		within := func(dir string) bool { return strings.HasPrefix(source, dir+"/") }
+		if slices.ContainsFunc(forbidden, holds) || slices.ContainsFunc(forbidden, within) || isEngineSocket(source) {
+			return fmt.Errorf("the mount of %s leads to an engine's socket, to sbxd or to the host's processes, and so out of the firewall; leave it out", m.Source)
+		}
+	}
+	return nil
+}
+
+// isEngineSocket knows a socket of any name by the program that listens on it.
+func isEngineSocket(path string) bool {
+	if info, err := os.Stat(path); err != nil || info.Mode().Type() != fs.ModeSocket {
+		return false
+	}
+	conn, err := net.DialTimeout("unix", path, time.Second)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	peer, _ := api.NewConn(conn.(*net.UnixConn)).Peer() // with no process, there is no name
+	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", peer.Pid))
+	return engineName.Match(name)
+}

@@ -1,0 +1,215 @@
+// Package guarded is the supervisor of a container that another engine runs. It has only a Guard.
+//
+// The service starts it for a request to guard, and hands it the client's connection. It says what the container needs,
+// adopts the container's network before that has run anything, and lasts as long as the container's first process. The
+// filters stay when it ends, so nothing opens if it is killed.
+package guarded
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"sbxd/bpf"
+	"sbxd/internal/api"
+	"sbxd/internal/audit"
+	"sbxd/internal/egress/firewall"
+	"sbxd/internal/egress/guard"
+	"sbxd/internal/policy/config"
+	"sbxd/internal/policy/stored"
+	"sbxd/internal/sys/caller"
+	"sbxd/internal/sys/cgroup"
+	"sbxd/internal/sys/install"
+	"sbxd/internal/sys/rpc"
+	"sbxd/internal/sys/undo"
+)
+
+// Command is the argument with which the binary becomes such a supervisor.
+const Command = "__guard"
+
+// Job is its standard input, as rpc.Marshal writes it. Its descriptors are those of any supervisor.
+type Job struct {
+	Record    Record
+	Owner     caller.Caller // of the policy, the keys and the audit log
+	Container api.Container
+	PeerPID   int
+	Paths     install.Paths
+	PinDir    string
+	Preloaded []string
+}
+
+type supervisor struct {
+	Job
+	preloaded bpf.Preloaded
+	steps     undo.Stack
+
+	mu     sync.Mutex // held by each request that may change something, and until the container is adopted
+	guard  *guard.Guard
+	policy api.Policy
+	access guard.Access
+	added  api.Change // by `sbxd allow` and `sbxd deny`
+	hooked []string   // cgroups
+	ended  bool
+}
+
+// Main runs the supervisor. What goes wrong before the container is adopted is told to the client.
+func Main() error {
+	const clientFD, lockFD = 3, 4
+	syscall.CloseOnExec(lockFD)
+	conn, err := api.FileConn(os.NewFile(clientFD, "client"))
+	if err != nil {
+		return fmt.Errorf("only the service starts supervisors: %w", err)
+	}
+	input, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		return err
+	}
+	s := &supervisor{}
+	if s.Job, err = rpc.Unmarshal[Job](input); err != nil {
+		return fmt.Errorf("read the job: %w", err)
+	}
+	for i, name := range s.Preloaded {
+		syscall.CloseOnExec(lockFD + 1 + i)
+		s.preloaded = append(s.preloaded, os.NewFile(uintptr(lockFD+1+i), name))
+	}
+	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+
+	s.mu.Lock()
+	first, err := s.start(stopping, conn)
+	if err == nil {
+		api.Finish(conn, nil)
+		conn.Close()
+		s.mu.Unlock()
+		time.AfterFunc(time.Second, debug.FreeOSMemory)
+		go func() { awaitEnd(first); stop() }()
+		<-stopping.Done()
+		s.mu.Lock()
+	}
+	s.end(err == nil)
+	s.mu.Unlock()
+	if err != nil {
+		api.Finish(conn, err)
+	}
+	return nil
+}
+
+func (s *supervisor) end(ran bool) {
+	s.ended = true
+	var err error
+	if ran {
+		err = s.guard.Finish()
+	}
+	if s.guard != nil {
+		s.guard.Close(ran)
+	}
+	os.Remove(s.Paths.NameLink(s.Owner.UID, s.Record.Info.Name))
+	if err := errors.Join(err, s.steps.Unwind()); err != nil {
+		slog.Error("end a guard", "container", s.Record.Info.Name, "err", err)
+	}
+}
+
+// start returns the container's first process.
+func (s *supervisor) start(ctx context.Context, client *api.Conn) (*os.File, error) {
+	// This comes before the policy is read, so that no change of that is missed.
+	if err := s.listenForControl(ctx); err != nil {
+		return nil, err
+	}
+	if err := s.openGuard(ctx); err != nil {
+		return nil, err
+	}
+	needs, err := s.needs(s.Container)
+	if err != nil {
+		return nil, err
+	}
+	if err := api.Send(client, api.Event{Guarding: needs}); err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, func() { client.UnixConn.Close() })()
+	request, err := api.Receive[api.Request](client)
+	files := client.TakeFiles()
+	if err != nil || request.Adopt == nil || len(files) != 3 {
+		return nil, cmp.Or(err, errors.New("expected a request to adopt, with three descriptors"))
+	}
+	return files[0], s.adopt(request.Adopt, files[0], files[1], files[2])
+}
+
+// storedPolicy returns a policy that allows nothing if the container has none.
+func (s *supervisor) storedPolicy() (api.Policy, error) {
+	if s.Record.Info.Policy == "" {
+		return api.Policy{}, nil
+	}
+	return stored.Open(s.Paths, s.Owner.UID).Get(s.Record.Info.Policy)
+}
+
+func (s *supervisor) openGuard(ctx context.Context) error {
+	admin, err := config.Load(s.Paths)
+	if err != nil {
+		return err
+	}
+	if s.policy, err = s.storedPolicy(); err != nil {
+		return err
+	}
+	p, info := s.policy, s.Record.Info
+	s.guard, err = guard.Open(ctx, guard.Config{
+		ID: info.ID, Name: info.Name, Caller: s.Owner, Paths: s.Paths, Admin: admin, Cgroup: cgroup.Of(info.ID),
+		Deny: p.Deny, Quiet: p.Quiet, Inspect: p.Inspect, OnDeny: cmp.Or(p.OnDeny, api.Explain), Credentials: p.Credentials, Secrets: p.Secrets,
+		HostEnv: []string{"HOME=" + s.Owner.Home, "PATH=" + cmp.Or(string(p.Path), "/usr/local/bin:/usr/bin:/bin")},
+		Notice:  func(string) {}, Record: func(audit.Record) {}, // no terminal is ours
+	})
+	if err != nil {
+		return err
+	}
+	s.guard.RecordRun(audit.Run{Command: api.Convert[string](info.Command)})
+	s.access, err = s.guard.Access(p.Allow)
+	return err
+}
+
+func (s *supervisor) adopt(request *api.Adopt, pidfd, resolvConf, hosts *os.File) error {
+	first, err := findProcess(pidfd)
+	if err != nil {
+		return err
+	}
+	if err := first.checkIsContainer(s.Record.Peer, s.PeerPID); err != nil {
+		return err
+	}
+	if s.Record.Peer != 0 && (request.FromHost || request.Parent || request.Relayed != nil) {
+		return errors.New("only root may ask for that")
+	}
+	if i := slices.IndexFunc(All(s.Paths), func(r Record) bool { return r.Network == first.inode }); i >= 0 {
+		return errors.New("it would share the network of a container that is guarded already; give it one of its own")
+	}
+	if request.Parent {
+		first.cgroup = filepath.Dir(first.cgroup)
+	}
+	adoption := &firewall.Adoption{Files: followFiles(resolvConf, hosts), FromHost: request.FromHost, Relayed: request.Relayed}
+	for _, p := range request.Published {
+		port := bpf.Port{Number: p.Port, Protocol: bpf.TCP}
+		if p.UDP {
+			port.Protocol = bpf.UDP
+		}
+		adoption.Published = append(adoption.Published, port)
+	}
+	err = s.guard.Attach(guard.Network{
+		Namespace: first.network, Adoption: adoption, Access: s.access, PinDir: s.PinDir, Preloaded: s.preloaded, Blocked: func(string) {},
+	}, &s.steps)
+	if err == nil {
+		err = s.hook(first.cgroup)
+	}
+	if err != nil {
+		return err
+	}
+	s.Record.Network, s.Record.Info.State = first.inode, api.Running
+	return s.Record.Save(s.Paths)
+}
