@@ -51,7 +51,7 @@ var everyRequest = map[string]struct {
 		return errorOf(c.Allow(ctx, "box", AllowOptions{Rules: []string{"A.test"}}))
 	}},
 	"SetPolicy": {"", func(c *Client, ctx context.Context) error { return c.SetPolicy(ctx, "agent", SetPolicyOptions{}) }},
-	"Policies": {`"policies":{"action":"list"}`, func(c *Client, ctx context.Context) error { return errorOf(c.Policies(ctx)) }},
+	"Policies":  {`"policies":{"action":"list"}`, func(c *Client, ctx context.Context) error { return errorOf(c.Policies(ctx)) }},
 	"RemovePolicy": {`"policies":{"action":"remove","name":"agent"}`, func(c *Client, ctx context.Context) error {
 		return c.RemovePolicy(ctx, "agent")
 	}},

@@ -5,11 +5,9 @@ package tests
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -38,13 +36,6 @@ func newVMUser(t *testing.T, series string) person {
 	return ann
 }
 
-// hasDocker installs Docker on the lab's host. No engine runs there.
-func (w world) hasDocker() {
-	dir := must(filepath.Abs("../build/docker"))
-	require.DirExists(w.t, dir, "run `make test-vm`")
-	w.host("mount --bind " + dir + " /usr/local")
-}
-
 // inBox runs a script in the sandbox box.
 func (p person) inBox(flags, script string) string {
 	p.t.Helper()
@@ -63,12 +54,3 @@ func (p person) programOf(part, name string) int {
 	require.Fail(p.t, "no process "+name)
 	return 0
 }
-
-// fetchProgram is testdata/fetch, as an entry of an image's layer.
-var fetchProgram = sync.OnceValue(func() string {
-	path := filepath.Join(scratch, "fetch")
-	build := exec.Command("go", "build", "-ldflags=-s", "-o", path, "./testdata/fetch")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	must(build.Output())
-	return "bin/fetch=" + string(must(os.ReadFile(path)))
-})

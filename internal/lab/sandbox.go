@@ -28,7 +28,7 @@ type Sandbox struct {
 	steps     io.WriteCloser
 	results   *json.Decoder
 	stderr    bytes.Buffer
-	wait func() error // in place of Client.Wait
+	wait      func() error // in place of Client.Wait
 }
 
 // Start runs a probe with these flags of `sbxd run`.

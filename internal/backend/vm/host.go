@@ -29,9 +29,6 @@ type Host struct {
 	Emulate         bool
 }
 
-// EmulationWarning is said wherever emulation is used.
-const EmulationWarning = `the VM is emulated in software ("vm.emulate"), which is slow and is no security boundary`
-
 // oldVirtiofsd is the one that came with QEMU up to 7.2, and has other options.
 const oldVirtiofsd = "/usr/lib/qemu/virtiofsd"
 

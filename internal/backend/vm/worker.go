@@ -21,7 +21,7 @@ import (
 
 // Role is the worker that reads everything that a guest, QEMU or virtiofsd says.
 var Role = &worker.Role{
-	Name: "vm", Memory: 512 << 20, Serve: serve,
+	Name: "vm", Memory: 2 << 30, Serve: serve,
 	Syscalls: append(worker.Allow(unix.SYS_SHUTDOWN), // it can make a Unix socket, but not connect one
 		worker.AllowIf(unix.SYS_SOCKET, 0, unix.AF_UNIX), worker.AllowIf(unix.SYS_IOCTL, 1, unix.TIOCGWINSZ),
 		worker.AllowIf(unix.SYS_IOCTL, 1, unix.TCGETS), worker.AllowIf(unix.SYS_IOCTL, 1, unix.TCSETS)),
@@ -49,11 +49,13 @@ type server struct {
 	guest      atomic.Pointer[ssh.Client]
 	logs       [programs]log
 	oomKills   atomic.Uint64
+	dialing    chan struct{} // has an element for each connection to a port
 	losing     sync.Mutex
 }
 
 func serve(supervisor *rpc.Conn) rpc.Handlers {
-	s, h := &server{supervisor: supervisor}, rpc.Handlers{}
+	const mostConnections = 768 // a guest can make each hold 2 MiB
+	s, h := &server{supervisor: supervisor, dialing: make(chan struct{}, mostConnections)}, rpc.Handlers{}
 	handleWithFiles(h, listenCall, func(p program, files []*os.File) error { s.logs[p].follow(files[0]); return nil })
 	lastWordsCall.Handle(h, func(_ context.Context, p program) (string, error) { return s.logs[p].lastWords(), nil })
 	handleWithFiles(h, bootCall, func(setup channel.Setup, files []*os.File) error { return s.boot(setup, files[0]) })
@@ -133,6 +135,8 @@ func (s *server) lose(err error) {
 
 func (s *server) dial(port uint16, socket *os.File) {
 	defer socket.Close()
+	s.dialing <- struct{}{}
+	defer func() { <-s.dialing }()
 	if ch, requests, err := s.guest.Load().OpenChannel(channel.Port, binary.BigEndian.AppendUint16(nil, port)); err == nil {
 		_, _ = socket.Write([]byte{0}) // Join notices a failure
 		channel.Join(channel.Conn{File: socket}, ch, requests)

@@ -3,6 +3,7 @@ package doctor
 import (
 	"strings"
 
+	"sbxd/internal/api"
 	"sbxd/internal/backend/vm"
 	"sbxd/internal/policy"
 )
@@ -22,7 +23,7 @@ func (e *exam) virtualMachines() {
 			e.note(check, status, "for --isolation vm: "+detail, remedy)
 		}
 	case host.Emulate:
-		e.note(check, Warn, vm.EmulationWarning, `remove "emulate" from the settings, unless this machine is for tests`)
+		e.note(check, Warn, api.EmulationWarning, `remove "emulate" from the settings, unless this machine is for tests`)
 	default:
 		e.note(check, OK, "QEMU with KVM, virtiofsd, and the kernel "+host.Kernel.Image, "")
 	}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"sbxd/internal/api"
 	"sbxd/internal/backend/vm"
 	"sbxd/internal/lab"
 	"sbxd/internal/lab/probe"
@@ -20,7 +21,7 @@ func (c *checker) useVMs(settings config.VM) error {
 		return err
 	}
 	if host.Emulate {
-		fmt.Fprintf(c.out, "Note: %s.\n\n", vm.EmulationWarning)
+		fmt.Fprintf(c.out, "Note: %s.\n\n", api.EmulationWarning)
 	}
 	kernel, _ := json.Marshal(host.Kernel.Image) // a string always can be
 	modules, _ := json.Marshal(host.Kernel.ModulesDir)

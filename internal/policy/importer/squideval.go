@@ -73,9 +73,10 @@ func (e *evaluator) match(a *acl, req *squidRequest, depth int) truth {
 		matches = truthOf(slices.ContainsFunc(a.ports, func(r portRange) bool { return r.has(req.port) }))
 	case aboutWord:
 		word := req.method
-		if a.kind == "proto" {
+		switch a.kind {
+		case "proto":
 			word = req.proto
-		} else if a.kind == "at_step" {
+		case "at_step":
 			word = req.step
 		}
 		matches = truthOf(slices.Contains(a.words, word))

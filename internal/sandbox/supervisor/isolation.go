@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"sbxd/internal/api"
 	"sbxd/internal/backend/container"
 	"sbxd/internal/backend/vm"
 	"sbxd/internal/policy"
@@ -15,7 +16,7 @@ func (s *sandbox) chooseBackend() error {
 			return err
 		}
 		if b.Boot = host.Boot; host.Emulate {
-			s.client.notice(vm.EmulationWarning)
+			s.client.notice(api.EmulationWarning)
 		}
 	} else if s.spec.Docker {
 		s.client.notice("--docker without a VM implies --nested, which exposes more of the host's kernel; --isolation vm is stronger")
