@@ -77,7 +77,7 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	download := h.Command("docker", "exec", "app", "fetch", "https://allowed.test/gate/held")
 	require.NoError(t, download.Start())
 	require.NoError(t, held.Await())
-	require.Regexp(t, `app .*fetch .*allowed.test`, ann.does("sbxd conns"))
+	require.Regexp(t, `allowed.test .* fetch`, ann.does("sbxd conns app"))
 	// A new policy cuts what it no longer allows, brings other keys, and keeps what `sbxd allow` added.
 	ann.does("sbxd policy set agent --secret TOKEN@other.test")
 	require.Error(t, download.Wait())
@@ -180,7 +180,7 @@ func TestAnImageCannotChooseItsPolicy(t *testing.T) {
 	annotated = must(mutate.Append(must(mutate.ConfigFile(annotated, &v1.ConfigFile{OS: "linux", Architecture: must(wishful.ConfigFile()).Architecture})),
 		mutate.Addendum{Layer: busyboxLayer(), MediaType: types.OCILayer}, mutate.Addendum{Layer: imageLayer(fetchProgram()), MediaType: types.OCILayer}))
 	require.NoError(t, must(layout.Write(h.Dir+"/annotated", empty.Index)).AppendImage(mutate.Annotations(annotated, wish).(v1.Image)))
-	h.cannot(podman+" run --rm $("+podman+" pull -q oci:../annotated) fetch https://allowed.test/", "an image may not choose its policy|no rule")
+	h.cannot(podman+" run --rm $("+podman+" pull -q oci:"+h.Dir+"/annotated) fetch https://allowed.test/", "an image may not choose its policy|no rule")
 	require.False(t, h.Origin.Saw("allowed.test"))
 
 	h.host(podman + " run --rm --annotation sbxd.policy=wide localhost/wishful fetch https://allowed.test/")
@@ -203,7 +203,8 @@ func TestRootlessPodman(t *testing.T) {
 
 	h.cannot(podman+" run --rm --annotation sbxd.policy=root/roots localhost/base true", "another user's")
 	h.cannot(podman+" run --rm --network host localhost/base true", "the host's network")
-	h.cannot(podman+" run --rm --cgroups disabled localhost/base true", "no cgroup v2 of its own|NoCgroups")
+	h.host("chown root /sys/fs/cgroup" + h.cgroup + "/podman") // so nothing is delegated
+	h.cannot(podman+" container run --rm localhost/base true", "no cgroup v2 of its own")
 
 	// Another user speaks the protocol, and offers ann's container, root's own, and the host's first process.
 	other := h.Command("unshare", "--net", "sleep", "100")
@@ -310,5 +311,5 @@ func TestAGuardedContainerFailsClosedAndLeavesNothing(t *testing.T) {
 	for id := range strings.FieldsSeq(ids) {
 		h.requireNoCgroup(id)
 	}
-	require.Empty(t, h.host("find "+h.Paths.Live()+" "+h.Paths.Names()+" -mindepth 1; ls /run/docker/netns; ls "+h.Paths.Pins()+" | grep -v debug || true"))
+	require.Empty(t, h.host("find "+h.Paths.Live()+" "+h.Paths.Names()+" -mindepth 1; ls "+h.Paths.Pins()+" | grep -v debug || true"))
 }

@@ -72,6 +72,9 @@ func (r Rule) Name() (Name, bool) { return r.name, r.reach == itself }
 // ByAddress reports whether the rule is about addresses.
 func (r Rule) ByAddress() bool { return r.prefix.IsValid() }
 
+// Prefix returns the addresses of a rule that is ByAddress.
+func (r Rule) Prefix() netip.Prefix { return r.prefix }
+
 // aboutRequests reports whether the rule can be checked only by reading each HTTP request.
 func (r *Rule) aboutRequests() bool { return r.methods != nil || r.path != nil }
 

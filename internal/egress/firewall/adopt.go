@@ -42,12 +42,13 @@ type adopted struct {
 
 	subnets    []netip.Prefix
 	neighbours *netipx.IPSet                // the subnets, without their gateways
+	ruled *netipx.IPSet // the addresses that rules name as peers
 	peers      map[policy.Name][]netip.Addr // as last resolved
 	resolved   time.Time
 }
 
 func (f *Firewall) startAdopted(steps *undo.Stack) error {
-	a := &adopted{Adoption: *f.config.Adoption, refused: make(chan bpf.Conn, 64), neighbours: &netipx.IPSet{}}
+	a := &adopted{Adoption: *f.config.Adoption, refused: make(chan bpf.Conn, 64), neighbours: &netipx.IPSet{}, ruled: &netipx.IPSet{}}
 	a.inside = nft.Inside{OwnMark: bpf.OwnMark, Resolver: bpf.EngineResolver}
 	f.adopted, f.link = a, &link{uid: f.config.UID, adopted: true, forwardsIPv6: true}
 	for _, prefix := range a.Relayed {
@@ -129,11 +130,8 @@ func (f *Firewall) followLinks() error {
 			neighbours.Remove(gateway)
 		}
 	}
-	for _, addr := range own { // An engine's proxy connects from its own address on the bridge, which may be no gateway.
-		neighbours.Remove(addr)
-	}
-	onHost, err := f.link.hostAddrs()
-	for _, addr := range onHost {
+	onHost, err := f.link.hostAddrs() // An engine's proxy connects from its address on the bridge, which may be no gateway.
+	for _, addr := range slices.Concat(own, onHost) {
 		neighbours.Remove(addr)
 	}
 	set, _ := neighbours.IPSet() // every prefix is valid

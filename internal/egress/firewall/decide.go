@@ -42,6 +42,9 @@ func (f *Firewall) decide(addr netip.Addr, s policy.Service, name string) relay.
 	if !f.isReserved(addr) {
 		local, _ := f.link.locate(addr)
 		route.Verdict = f.policy.Address(addr, s, local)
+		if route.Allow && f.isUnnamedPeer(addr) {
+			route.Verdict = policy.Verdict{Reason: policy.PrivateAddress}
+		}
 		route.Proxied = !local && f.proxy.Serves(addr.String(), s.Port) && !f.isPeer(addr)
 	}
 	if route.ByAddress = route.Allow; route.Allow || route.Reason == policy.DeniedByRule || route.Reason == policy.DeniedByAdmin {

@@ -30,6 +30,31 @@ var privateRanges = []netip.Prefix{
 	netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("fc00::/7"),
 }
 
+// unnamedPeers returns the part of the namespace's own networks that no address rule is about. One that is wider than
+// any private range, such as 0.0.0.0/0, is about the internet. The caller holds f.mu.
+func (f *Firewall) unnamedPeers() []netip.Prefix {
+	a := f.adopted
+	var near, ruled, unnamed netipx.IPSetBuilder
+	for _, prefix := range slices.Concat(privateRanges, a.subnets) {
+		near.AddPrefix(prefix)
+	}
+	local := setOf(&near)
+	for _, rule := range f.policy.Rules().Allow {
+		if rule.ByAddress() && local.ContainsPrefix(rule.Prefix()) {
+			ruled.AddPrefix(rule.Prefix())
+		}
+	}
+	a.ruled = setOf(&ruled)
+	unnamed.AddSet(a.neighbours)
+	unnamed.RemoveSet(a.ruled)
+	return setOf(&unnamed).Prefixes()
+}
+
+// isUnnamedPeer follows unnamedPeers. The caller holds f.mu.
+func (f *Firewall) isUnnamedPeer(addr netip.Addr) bool {
+	return f.adopted != nil && f.adopted.neighbours.Contains(addr) && !f.adopted.ruled.Contains(addr)
+}
+
 // admit tells BPF who may connect in, and prepares the same for the next Install. The caller holds f.mu.
 func (f *Firewall) admit(ranges []policy.Range) error {
 	a := f.adopted
@@ -39,6 +64,7 @@ func (f *Firewall) admit(ranges []policy.Range) error {
 			named.AddPrefix(r.Prefix)
 		}
 	}
+	named.Intersect(a.ruled)
 	for _, prefix := range slices.Concat(privateRanges, a.subnets) {
 		near.AddPrefix(prefix)
 	}

@@ -21,6 +21,9 @@ func (f *Firewall) installRanges() (err error) {
 			reserved = append(reserved, single(addr))
 		}
 	}
+	if f.adopted != nil {
+		reserved = append(reserved, f.unnamedPeers()...)
+	}
 	var forBPF []bpf.Range
 	var forTable []nft.Range
 	add := func(prefix netip.Prefix, protocol bpf.Protocol, port uint16, lane bpf.Lane) {
