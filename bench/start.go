@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -80,6 +79,8 @@ func (s *site) awaitCleanUp() error {
 	})
 }
 
+const makeRoot = "mkdir -p rootfs/bin; cp /bin/busybox rootfs/bin/true"
+
 // newContainerSite has a root filesystem with `true`, and the name of a cgroup that is removed afterwards.
 func (b *bench) newContainerSite() (s *site, cgroup string, err error) {
 	cgroup = "/sbxd-bench-" + rand.Text()
@@ -87,7 +88,7 @@ func (b *bench) newContainerSite() (s *site, cgroup string, err error) {
 	if s, err = b.newSite(); err != nil {
 		return nil, "", err
 	}
-	return s, cgroup, s.run(s.Command("sh", "-ec", "mkdir -p rootfs/bin; cp /bin/busybox rootfs/bin/true"))
+	return s, cgroup, s.run(s.Command("sh", "-ec", makeRoot))
 }
 
 func removeCgroup(name string) error {
@@ -138,22 +139,29 @@ func (b *bench) podman(name, network string) *entrant {
 		if err := s.hide("/run", "/var/lib", "/dev/shm"); err != nil {
 			return err
 		}
-		podman := func(args ...string) *lab.Cmd {
-			return s.Command("podman", append([]string{
-				"--root", s.path("storage"), "--runtime", "runc", "--cgroup-manager", "cgroupfs", "--events-backend", "file",
-			}, args...)...)
-		}
-		e.do = s.timed(2, func() *lab.Cmd {
-			// Its default limits are above the hard limits of some machines.
-			return podman("run", "--rm", "--pull", "never", "--cgroup-parent", cgroup, "--network", network,
-				"--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024", "localhost/bench", "/bin/true")
-		}, nil)
-		if err := s.run(s.Command("tar", "-cf", "rootfs.tar", "-C", "rootfs", ".")); err != nil {
-			return err
-		}
-		if err := s.run(podman("import", "rootfs.tar", "localhost/bench")); err != nil {
-			return fmt.Errorf("import an image: %w", err)
-		}
-		return nil
+		e.do = s.timed(2, func() *lab.Cmd { return s.podman("runc", cgroup, "--network", network, podmanImage, "/bin/true") }, nil)
+		return s.importImage()
 	})
+}
+
+const podmanImage = "localhost/bench"
+
+func (s *site) podmanCommand(runtime string, args ...string) *lab.Cmd {
+	return s.Command("podman", append([]string{
+		"--root", s.path("storage"), "--runtime", runtime, "--cgroup-manager", "cgroupfs", "--events-backend", "file",
+	}, args...)...)
+}
+
+// podman is `podman run`, whose default limits are above the hard limits of some machines.
+func (s *site) podman(runtime, cgroup string, args ...string) *lab.Cmd {
+	return s.podmanCommand(runtime, append([]string{
+		"run", "--rm", "--pull", "never", "--cgroup-parent", cgroup, "--pids-limit", "0", "--ulimit", "nofile=1024:1024", "--ulimit", "nproc=1024:1024",
+	}, args...)...)
+}
+
+func (s *site) importImage() error {
+	if err := s.run(s.Command("sh", "-ec", makeRoot+"; tar -cf rootfs.tar -C rootfs .")); err != nil {
+		return err
+	}
+	return s.run(s.podmanCommand("runc", "import", "rootfs.tar", podmanImage))
 }

@@ -51,6 +51,9 @@ var targets = []target{
 		return figure(values[0]) + " MiB", values[0] <= 20, true
 	}},
 	{"vm-boot", "1.2× bare QEMU", within(1.2, sbxdName, bareName)},
+	{"container-bulk", "0.95× plain runc", within(0.95, sbxdName, plainRuncName)},
+	{"container-connect", "0.95× plain runc", within(0.95, sbxdName, plainRuncName)},
+	{"container-start", "1.3× plain runc", within(1.3, sbxdName, plainRuncName)},
 	{"scale-latency", "1.1× 1 sandbox, at worst", func(t table) (string, bool, bool) {
 		worst := 0.0
 		for _, r := range t.Rows[1:] {

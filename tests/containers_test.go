@@ -278,6 +278,15 @@ func TestTheDevcontainerCLI(t *testing.T) {
 	require.Equal(t, "Bearer made-up-key-of-ann", h.last("api.test").Header.Get("Authorization"))
 	h.cannot(cli+" exec --workspace-folder . fetch https://denied.test/", "no rule")
 	require.False(t, h.Origin.Saw("denied.test"))
+
+	// The example, with images that are here.
+	h.ann.does("sbxd policy set agent --allow db:8000")
+	h.host(`mkdir ../api; cp -r ` + example(t, "devcontainer/.devcontainer") + ` ../api; cd ../api
+		docker export $(docker create base true) | docker import -c 'CMD ["/bin/httpd", "-f", "-p", "8000", "-h", "/www"]' - database`)
+	inExample := "cd ../api; export AGENT_IMAGE=base DATABASE_IMAGE=database; " + cli
+	h.host(inExample + " up --workspace-folder . 2>&1")
+	require.Equal(t, "a page\n", h.host(inExample+" exec --workspace-folder . fetch http://db:8000/"))
+	h.cannot(inExample+" exec --workspace-folder . touch .devcontainer/compose.yaml", "Read-only")
 }
 
 func TestAGuardedContainerFailsClosedAndLeavesNothing(t *testing.T) {

@@ -35,6 +35,9 @@ func (w world) authorization(host string) string {
 func TestEveryExamplePolicyLoads(t *testing.T) {
 	w, validate := newWorld(t), policySchema(t)
 	for path, text := range manual(t, ".json") {
+		if filepath.Base(path) == "devcontainer.json" {
+			continue
+		}
 		require.NoError(t, validate(text), path)
 		flag := map[bool]string{true: "--kit ", false: "--policy "}[filepath.Base(path) == "kit.json"]
 		require.Contains(t, w.host("sbxd policy check "+flag+example(t, path)), "ok: ")

@@ -42,7 +42,7 @@ type adopted struct {
 
 	subnets    []netip.Prefix
 	neighbours *netipx.IPSet                // the subnets, without their gateways
-	ruled *netipx.IPSet // the addresses that rules name as peers
+	ruled      *netipx.IPSet                // the addresses that rules name as peers
 	peers      map[policy.Name][]netip.Addr // as last resolved
 	resolved   time.Time
 }

@@ -90,7 +90,7 @@ func (w placeholderWatch) whyUnreplaced(key *creds.Key, sent *http.Request) stri
 	case !forRequest:
 		return `no "on" of the credential matches the request's port, method and path`
 	case strings.Contains(sent.URL.RequestURI(), key.Placeholder) && !strings.Contains(sent.URL.RawQuery, key.Placeholder):
-		return `a key goes in a path only where an injection says so, as with "path": "/bot{secret}/"`
+		return `no injection's "path" matches the start of the request's, as "/bot{secret}/" would match /botKEY/getMe`
 	}
 	return "the key goes only in the places that the credential's injections name"
 }

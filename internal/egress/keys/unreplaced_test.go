@@ -26,7 +26,7 @@ func TestAPlaceholderThatLeavesIsReportedOnce(t *testing.T) {
 		{"any.test/?key=PH", "Bearer PH", ""},
 		{"path.test/botPH/send", "", ""},
 		{"other.test/?X-Amz-Credential=theirs&X-Amz-Signature=ab", "", ""},
-		{"any.test/botPH/send", "", "any.test unreplaced, in the path: a key goes in a path only where"},
+		{"any.test/botPH/send", "", "any.test unreplaced, in the path: no injection"},
 		{"path.test/botPH/PH", "", "in the path"},
 		{"header.test/?key=PH", "", "in the query: the key goes only in the places"},
 		{"other.test/", "Bearer PH", "in the header Authorization: the key is not for that host"},

@@ -48,6 +48,9 @@ func Parse(name string, text []byte) (Value, error) {
 		if m == nil {
 			return Value{}, fmt.Errorf("%s: not valid JSON", name)
 		}
+		if strings.HasSuffix(m[2], "unexpected EOF") {
+			return Value{}, fmt.Errorf("%s:%d: not valid JSON: the file ends early; close its brackets", name, 1+bytes.Count(bytes.TrimSpace(text), []byte("\n")))
+		}
 		cause, _, _ := strings.Cut(m[2], ": ") // what follows quotes the file, which may hold a secret
 		return Value{}, fmt.Errorf("%s:%s: not valid JSON: %s", name, m[1], cause)
 	}
