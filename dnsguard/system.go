@@ -18,6 +18,9 @@ func (f *Files) HostNames() map[string][]netip.Addr { return parseHosts(f.Hosts)
 // SearchList returns the domains in which resolv.conf has names tried.
 func (f *Files) SearchList() []string { return parseResolvConf(f.ResolvConf).search }
 
+// Dots returns resolv.conf's ndots. A name with fewer is first tried in the domains of the search list.
+func (f *Files) Dots() int { return parseResolvConf(f.ResolvConf).ndots }
+
 // FollowFiles returns a function that reads the two files. It returns the same pointer until one of them changes.
 // Like the C library, it reads a missing file as empty.
 func FollowFiles(resolvConf, hosts string) func() *Files {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"sbxd/dnsguard"
 	"sbxd/internal/policy"
 )
 
@@ -17,4 +18,16 @@ func TestOnlyTheNameThatTheUserGaveIsARefusal(t *testing.T) {
 		}
 		require.False(t, g.isGuess(policy.Name(given), search), given)
 	}
+}
+
+func TestARefusalInASearchDomainIsOnRecord(t *testing.T) {
+	var file policy.File
+	require.NoError(t, file.Add(policy.Allow, "db:5432"))
+	p, err := file.Policy(false, policy.Bounds{})
+	require.NoError(t, err)
+	var g guesses
+	files := &dnsguard.Files{ResolvConf: "search corp.test\n"}
+	require.False(t, g.isQuiet("wiki.corp.test", files, p))
+	require.True(t, g.isQuiet("db.corp.test", files, p))
+	require.True(t, g.isQuiet("example.com.corp.test", &dnsguard.Files{ResolvConf: "search corp.test\noptions ndots:5\n"}, p))
 }

@@ -214,7 +214,7 @@ type Reply struct {
 // Answer writes the grants that a lookup gives, and puts it on record. They are in the kernel when it returns.
 func (f *Firewall) Answer(question Lookup) Reply {
 	l := f.newLookup(question.Resolution)
-	if f.adopted != nil && !l.verdict.Allow && len(l.aliases) == 0 && f.guesses.isGuess(l.name, f.adopted.Files().SearchList()) {
+	if f.adopted != nil && !l.verdict.Allow && len(l.aliases) == 0 && f.guesses.isQuiet(l.name, f.adopted.Files(), f.Policy()) {
 		return Reply{Decision: dnsguard.Decision{Outcome: dnsguard.Refuse}}
 	}
 	addrs, err := l.grant()
