@@ -91,13 +91,19 @@ func (t *SandboxTable) beginInside() *nftables.Chain {
 	output := t.closedChain(egressChain, nftables.ChainHookOutput)
 	isReply := clause{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: 1}, &expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{1}}}
 	c.addRule(output, meta(expr.MetaKeyMARK, number(in.OwnMark)...), accept)
+	// The resolver's sockets are in here too, so the workload must not speak to them as their servers. It can bind any
+	// loopback address, and with IP_FREEBIND send from any IPv6 address.
+	const dnsPort = 53
+	asServer := append(meta(expr.MetaKeyOIF, number(loopbackIndex)...), transport(unix.IPPROTO_UDP, 0, expr.CmpOpEq, 0, dnsPort)...)
+	c.addRule(output, asServer, within(ipv6.source, netip.PrefixFrom(netip.IPv6Loopback(), 128)), accept)
+	c.addRule(output, asServer, ipv6.is(), drop)
+	c.addRule(output, asServer, within(ipv4.source, netip.PrefixFrom(in.Resolver, 32)), drop)
 	c.addRule(output, isReply, accept)
 	c.addRule(output, within(ipv4.destination, netip.PrefixFrom(in.Resolver, 32)), drop)
 	c.addRule(output, meta(expr.MetaKeyOIF, number(loopbackIndex)...), accept)
 	c.addRule(output, discovery, accept)
 
 	// A datagram without a grant is dropped only at the link. BPF's hook lies between, and puts it on record.
-	const dnsPort = 53
 	refused, onLinks := number(in.OwnMark+0x80), tableOf(insideID)
 	c.drop(onLinks)
 	c.nft.AddTable(onLinks)
