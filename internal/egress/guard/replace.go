@@ -38,7 +38,10 @@ func (g *Guard) Replace(ctx context.Context, r Replacement) (Access, error) {
 	c.Deny, c.Inspect, c.Admin.Bounds, c.Credentials, c.Secrets = r.Deny, r.Inspect, r.Bounds, r.Credentials, r.Secrets
 	access, err := g.access(r.Allow, ring)
 	if err != nil { // the old rules must not stay
-		c.Deny = nil
+		if ring != g.keys {
+			ring.Close()
+		}
+		c.Deny, c.Credentials = nil, nil     // so the next call opens the keys again
 		access, _ = g.AccessWithoutKeys(nil) // with no rules, it cannot fail
 	}
 	g.mu.Lock()
