@@ -53,10 +53,12 @@ func setupCommand() *cobra.Command {
 	podman := register("podman", "Register the runtime sbxd with Podman, for you or, as root, for everyone", func(cmd *cobra.Command) error {
 		dir, err := "/etc", error(nil)
 		if os.Geteuid() != 0 {
-			dir, err = os.UserConfigDir()
+			if dir, err = os.UserConfigDir(); err != nil {
+				return err
+			}
 		}
 		file := setup.PodmanFile(filepath.Join(dir, "containers"), r)
-		if err = cmp.Or(err, setup.Podman(file, r, undo)); err == nil && !undo {
+		if err = setup.Podman(file, r, undo); err == nil && !undo {
 			fmt.Fprintf(cmd.ErrOrStderr(), "sbxd: wrote %s; to use it: podman run --runtime %s --annotation sbxd.policy=NAME IMAGE\n", file, r.Name)
 		}
 		return err

@@ -55,6 +55,8 @@ func editDaemonJSON(text []byte, r Runtime, undo bool) ([]byte, error) {
 	}{r.Path, r.args()})
 	var patch string
 	switch {
+	case r.Name == "runc" && !undo:
+		return nil, errors.New("the name runc is reserved, and Docker would not start; choose another --name")
 	case registered && filepath.Base(old.Path) != engine.Name:
 		return nil, fmt.Errorf("its runtime %s is %s; choose another --name", r.Name, old.Path)
 	case undo && !registered:

@@ -28,6 +28,8 @@ func TestDockersOtherSettingsStayAsTheyAre(t *testing.T) {
 		_, err := editDaemonJSON([]byte(text), sbxd, true)
 		require.ErrorContains(t, err, why)
 	}
+	_, err := editDaemonJSON(nil, Runtime{Name: "runc", Path: sbxd.Path}, false)
+	require.ErrorContains(t, err, "reserved")
 }
 
 func TestPodmanGetsAFileOfItsOwn(t *testing.T) {
