@@ -26,7 +26,8 @@ type container struct {
 }
 
 func identify(id string, config *oci.Config) (container, error) {
-	if config.Annotations["io.container.manager"] == "libpod" {
+	// Podman leaves that annotation as it is if the image has one.
+	if config.Annotations["io.container.manager"] == "libpod" || strings.HasSuffix(config.Bundle, "-containers/"+id+"/userdata") {
 		return identifyPodmans(id, config)
 	}
 	for _, m := range config.Mounts {
