@@ -149,6 +149,7 @@ func TestTheTrapsOfDocker(t *testing.T) {
 		"--pid host":                                 "the host's pid namespace",
 		"--privileged":                               "it is privileged",
 		"--cap-add NET_ADMIN":                        "with NET_ADMIN it could get round",
+		"--security-opt systempaths=unconfined":      "through /proc/sys",
 		"--cap-add SYS_ADMIN":                        "with SYS_ADMIN",
 		"--device-cgroup-rule 'b *:* rw'":            "the host's disks",
 		"-v /var/run/docker.sock:/s":                 "an engine's socket",

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
 	"sbxd/internal/backend/oci"
@@ -59,7 +60,7 @@ func checkCapabilities(c *specs.LinuxCapabilities) error {
 
 func checkConfig(config *oci.Config, paths install.Paths) error {
 	return cmp.Or(checkCapabilities(config.Process.Capabilities), checkNamespaces(config.Linux.Namespaces), checkDevices(config.Linux),
-		checkMounts(config.Mounts, outOfReach(paths)))
+		checkSysctls(config.Linux), checkMounts(config.Mounts, outOfReach(paths)), checkNameFiles(config))
 }
 
 var ofAProcess = regexp.MustCompile(`^/proc/\d+/`)
@@ -105,16 +106,29 @@ func checkDevices(linux *specs.Linux) error {
 	return nil
 }
 
+// checkSysctls matters if the container's root is the host's, who needs no capability to set kernel.core_pattern.
+func checkSysctls(linux *specs.Linux) error {
+	var st unix.Stat_t
+	rootless := unix.Stat("/proc/sys", &st) == nil && st.Uid != 0
+	if rootless || len(linux.UIDMappings) > 0 || slices.Contains(linux.ReadonlyPaths, "/proc/sys") {
+		return nil
+	}
+	return errors.New("through /proc/sys it could run a program on the host; leave systempaths=unconfined and unmask out of --security-opt")
+}
+
 var engineName = regexp.MustCompile(`(?i)\b(docker|dockerd|podman|containerd|crio|buildkitd?|sbxd)\b`)
 
 // outOfReach lists the sockets with which a container could start another, and sbxd's own files.
 func outOfReach(paths install.Paths) []string {
 	all := []string{
-		paths.Socket, paths.State, paths.Config, "/proc/1", "/sys/fs/cgroup", "/run/docker.sock", "/run/podman/podman.sock",
+		paths.Socket, paths.Run(), paths.State, paths.Config, "/proc/1", "/proc/sys", "/sys/fs/cgroup", "/run/docker.sock", "/run/podman/podman.sock",
 		"/run/containerd/containerd.sock", "/run/systemd/private", "/run/dbus/system_bus_socket",
 	}
-	if dir := os.Getenv("XDG_RUNTIME_DIR"); dir != "" {
-		all = append(all, dir+"/podman/podman.sock", dir+"/docker.sock", dir+"/bus")
+	sessions, _ := filepath.Glob("/run/user/*") // the pattern is valid
+	for _, dir := range append(sessions, os.Getenv("XDG_RUNTIME_DIR")) {
+		if dir != "" {
+			all = append(all, dir+"/podman/podman.sock", dir+"/docker.sock", dir+"/bus", dir+"/systemd/private")
+		}
 	}
 	sockets, _ := os.ReadFile("/proc/net/unix") // the usual places are left
 	for line := range strings.Lines(string(sockets)) {
@@ -125,26 +139,54 @@ func outOfReach(paths install.Paths) []string {
 	return all
 }
 
+func isBind(m specs.Mount) bool {
+	return m.Type == "bind" || slices.Contains(m.Options, "bind") || slices.Contains(m.Options, "rbind")
+}
+
+// resolved returns a path without symlinks, or as it is if it is missing.
+func resolved(path string) string {
+	if real, err := filepath.EvalSymlinks(path); err == nil {
+		return real
+	}
+	return path
+}
+
+// holds reports whether path is dir, or below it.
+func holds(dir, path string) bool {
+	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
+}
+
 func checkMounts(mounts []specs.Mount, forbidden []string) error {
+	for i, path := range forbidden {
+		forbidden[i] = resolved(path)
+	}
 	for _, m := range mounts {
-		isBind := m.Type == "bind" || slices.Contains(m.Options, "bind") || slices.Contains(m.Options, "rbind")
-		source, err := filepath.EvalSymlinks(m.Source)
-		if !isBind || err != nil { // runc reports a source that is missing
+		if !isBind(m) {
 			continue
 		}
+		source := resolved(m.Source)
 		// A rootless engine cannot mount a new one of these, and shows the host's.
-		if source == "/sys" && m.Destination == source || strings.HasPrefix(source, "/sys/fs/cgroup") && slices.Contains(m.Options, "ro") {
+		if (source == "/sys" && m.Destination == source || holds("/sys/fs/cgroup", source)) && slices.Contains(m.Options, "ro") {
 			continue
 		}
-		holds := func(path string) bool {
-			if real, err := filepath.EvalSymlinks(path); err == nil {
-				path = real
-			}
-			return strings.HasPrefix(path+"/", strings.TrimSuffix(source, "/")+"/")
-		}
-		within := func(dir string) bool { return strings.HasPrefix(source, dir+"/") }
-		if slices.ContainsFunc(forbidden, holds) || slices.ContainsFunc(forbidden, within) || isEngineSocket(source) {
+		if slices.ContainsFunc(forbidden, func(path string) bool { return holds(source, path) || holds(path, source) }) || isEngineSocket(source) {
 			return fmt.Errorf("the mount of %s leads to an engine's socket, to sbxd or to the host's processes, and so out of the firewall; leave it out", m.Source)
+		}
+	}
+	return nil
+}
+
+// checkNameFiles refuses a second way to one of the nameFiles, by which the container could point an allowed name anywhere.
+func checkNameFiles(config *oci.Config) error {
+	for _, target := range nameFiles {
+		file := resolved(config.SourceOf(target))
+		if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() { // the guard reads no other
+			continue
+		}
+		for _, m := range config.Mounts {
+			if isBind(m) && m.Destination != target && !slices.Contains(m.Options, "ro") && holds(resolved(m.Source), file) {
+				return fmt.Errorf("it could change its %s through the mount of %s; make that read-only, or keep the file elsewhere", target, m.Source)
+			}
 		}
 	}
 	return nil
