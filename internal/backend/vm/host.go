@@ -8,6 +8,8 @@ import (
 	goruntime "runtime"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"sbxd/internal/backend/vm/kernel"
 	"sbxd/internal/policy/config"
 )
@@ -27,6 +29,7 @@ type Host struct {
 	QEMU, Virtiofsd string
 	Kernel          *kernel.Kernel
 	Emulate         bool
+	memory          int64 // all that the machine has, in bytes
 }
 
 // oldVirtiofsd is the one that came with QEMU up to 7.2, and has other options.
@@ -35,6 +38,11 @@ const oldVirtiofsd = "/usr/lib/qemu/virtiofsd"
 // FindHost fails with one error for each thing that is missing.
 func FindHost(settings config.VM) (h Host, err error) {
 	arch := architectures[goruntime.GOARCH]
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return h, fmt.Errorf("read the size of this machine's memory: %w", err)
+	}
+	h.memory = int64(info.Totalram) * int64(info.Unit)
 	var problems [4]error
 	h.Emulate = settings.Emulate
 	h.QEMU, problems[0] = findProgram(arch.debianPackage+" (Fedora: qemu-kvm)", "/usr/bin/"+arch.qemu, "/usr/local/bin/"+arch.qemu)
@@ -46,6 +54,11 @@ func FindHost(settings config.VM) (h Host, err error) {
 			`and load the module kvm_intel or kvm_amd (for tests only, the administrator can set "vm": {"emulate": true})`, kvmDevice)
 	}
 	return h, errors.Join(problems[:]...)
+}
+
+// FindMkfs returns the program that makes the disk for --docker.
+func FindMkfs() (string, error) {
+	return findProgram("e2fsprogs", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4")
 }
 
 // findProgram looks only where a jail sees programs.

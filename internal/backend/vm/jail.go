@@ -131,7 +131,7 @@ func shareDisk(root *runtime.Root, path string) error {
 
 func makeDisk(path string) error {
 	const size = "256G"
-	mkfs, err := findProgram("e2fsprogs", "/usr/sbin/mkfs.ext4", "/sbin/mkfs.ext4")
+	mkfs, err := FindMkfs()
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/docker/go-units"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
@@ -80,9 +81,8 @@ func (h Host) Boot(ctx context.Context, base container.Base) (container.Runner, 
 func (h Host) sizeFor(limits runtime.Limits, disk bool) size {
 	const usual, forKernel = 4 << 30, 192 << 20
 	s := size{memory: limits.Memory + limits.Memory/32 + forKernel, cpus: goruntime.NumCPU(), disk: disk}
-	var info unix.Sysinfo_t
-	if limits.Memory == 0 && unix.Sysinfo(&info) == nil {
-		s.memory = min(usual, int64(info.Totalram)*int64(info.Unit)/2)
+	if limits.Memory == 0 {
+		s.memory = min(usual, h.memory/2)
 	}
 	if limits.CPUs > 0 {
 		s.cpus = min(s.cpus, int(math.Ceil(limits.CPUs)))
@@ -91,6 +91,16 @@ func (h Host) sizeFor(limits runtime.Limits, disk bool) size {
 		s.cpus = 1
 	}
 	return s
+}
+
+// CheckMemory refuses a guest that is larger than the host. Its kernel writes a record for every page as it boots,
+// which alone can fill the host's memory.
+func (h Host) CheckMemory(limit int64) error {
+	if limit > h.memory {
+		return fmt.Errorf("a VM cannot have %s of memory, because this machine has only %s; lower --memory",
+			units.BytesSize(float64(limit)), units.BytesSize(float64(h.memory)))
+	}
+	return nil
 }
 
 // bootFiles keeps only the latest kernel and initramfs.

@@ -27,4 +27,8 @@ func (e *exam) virtualMachines() {
 	default:
 		e.note(check, OK, "QEMU with KVM, virtiofsd, and the kernel "+host.Kernel.Image, "")
 	}
+	if _, err := vm.FindMkfs(); err != nil {
+		detail, remedy, _ := strings.Cut(err.Error(), "; ")
+		e.note(check, Warn, "for --docker: "+detail, remedy)
+	}
 }

@@ -15,6 +15,9 @@ func (s *sandbox) chooseBackend() error {
 		if err != nil {
 			return err
 		}
+		if err := host.CheckMemory(s.spec.Limits.Memory); err != nil {
+			return err
+		}
 		if b.Boot = host.Boot; host.Emulate {
 			s.client.notice(api.EmulationWarning)
 		}
