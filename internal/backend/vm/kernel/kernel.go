@@ -33,6 +33,9 @@ const EarlyDir = "/modules"
 func Find(image, modulesDir string) (*Kernel, error) {
 	const remedy = `install your distribution's kernel package (Debian: linux-image-cloud-amd64, Fedora: kernel-core), ` +
 		`and unless the host runs that one, have the administrator name it in "vm": {"kernel": FILE}`
+	if err := checkLevel(modulesDir); err != nil {
+		return nil, err
+	}
 	var host unix.Utsname
 	if err := unix.Uname(&host); err != nil {
 		return nil, err
@@ -61,6 +64,9 @@ func Find(image, modulesDir string) (*Kernel, error) {
 	if k.early, err = k.modules.Files(earlyModules...); err != nil {
 		return nil, fmt.Errorf("the kernel %s cannot be a guest's, because %w in %s; "+
 			"install the rest of its modules (Ubuntu: linux-modules-extra, Fedora: kernel-modules), or %s", k.Image, err, k.ModulesDir, remedy)
+	}
+	if err := k.checkRelease(); err != nil {
+		return nil, err
 	}
 	return k, nil
 }

@@ -79,3 +79,22 @@ func TestTheInitramfsHasThisProgramAndItsModulesDecompressed(t *testing.T) {
 		"init=\x7fELF", "modules=", "modules/00-ring=ring", "modules/01-virtio_net=virt", "modules/02-fuse=fuse", "modules/03-virtiofs=virt",
 	}, entries)
 }
+
+func TestModulesMustBeThoseOfTheKernelsRelease(t *testing.T) {
+	root := fakePackage(t)
+	image, modules := root+"/boot/vmlinuz-9.9-test", root+"/lib/modules/9.9-test"
+	_, err := Find("", root+"/lib/modules")
+	require.ErrorContains(t, err, "one release, as in "+modules)
+
+	header := make([]byte, 0x400)
+	copy(header[0x202:], "HdrS")
+	copy(header[0x20e:], "\x00\x01")
+	copy(header[0x300:], "9.9-test (builder) #1")
+	require.NoError(t, os.WriteFile(image, header, 0o600))
+	require.NoError(t, os.WriteFile(modules+"/ring.ko", []byte("vermagic=9.9-test SMP"), 0o600))
+	_, err = Find(image, modules)
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(modules+"/ring.ko", []byte("vermagic=8.8-test SMP"), 0o600))
+	_, err = Find(image, modules)
+	require.ErrorContains(t, err, `are for "8.8-test"`)
+}
