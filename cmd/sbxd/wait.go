@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sbxd/client"
+	"sbxd/internal/api"
 )
 
 func waitCommand() *cobra.Command {
@@ -14,6 +15,10 @@ func waitCommand() *cobra.Command {
 		Use: "wait NAME", Short: "Wait for a sandbox's command to end, and exit with its status", Args: arguments(1, 1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			status, err := c.Wait(cmd.Context(), args[0])
+			if err == nil && status == api.ExitFailure {
+				fmt.Fprintf(cmd.ErrOrStderr(), "sbxd: status %d can mean that the sandbox itself failed; see `sbxd logs %s`\n",
+					status, args[0])
+			}
 			return cmp.Or(err, error(exitStatus(status)))
 		}),
 	}

@@ -64,9 +64,17 @@ func (c *client) awaitExec(in *workload, process backend.Process, timeout time.D
 		status = api.ExitTimeout
 		c.notice("the command was stopped at its --timeout of " + timeout.String())
 	} else if status == signalled+int(syscall.SIGKILL) && !outOfMemory && in.isEnding(c.present) {
-		c.notice("the command was killed because the sandbox stopped, as it does when its own command ends")
+		c.notice(whyKilled(in.Failure()))
 	} else {
 		c.explainStatus(status, outOfMemory)
 	}
 	return api.Event{Exit: &status, Cause: causeOf(status, timedOut, outOfMemory)}
+}
+
+// whyKilled explains the end of a command that the sandbox took with it. The failure is nil unless its VM broke down.
+func whyKilled(failure error) string {
+	if failure != nil {
+		return "the command was killed because " + failure.Error()
+	}
+	return "the command was killed because the sandbox stopped, as it does when its own command ends"
 }

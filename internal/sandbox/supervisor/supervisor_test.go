@@ -186,3 +186,8 @@ func TestAPublishedPortPassesOnTheEndOfEachDirection(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, "got all of it", string(answer))
 }
+
+func TestACommandThatAFailedVMTookWithItIsToldTheCause(t *testing.T) {
+	require.Contains(t, whyKilled(nil), "the sandbox stopped")
+	require.Equal(t, "the command was killed because the VM failed", whyKilled(errors.New("the VM failed")))
+}
