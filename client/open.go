@@ -107,7 +107,9 @@ func (c *Client) beginSession(ctx context.Context, o *OpenOptions, where place, 
 		return OpenResult{}, err
 	}
 	stored := o.storedFlags(found.Record)
-	stored.announce(o.Hooks)
+	given, _ := newOpenFlags(c.who, where.project, &o.RunOptions) // openRequest has reported a failure
+	stored.without(given).announce(o.Hooks)
+	o.noticeLostVM(found.Record, run)
 	if o.Detach && o.NoTerminal {
 		run.Detach = true
 	} else if o.Detach || o.Terminal != nil {

@@ -11,6 +11,7 @@ import (
 
 	"sbxd/internal/api"
 	"sbxd/internal/audit"
+	"sbxd/internal/policy"
 	"sbxd/internal/sandbox/record"
 )
 
@@ -43,6 +44,7 @@ func (f openFlags) String() string {
 		"policy": api.Convert[string](f.Files), "allow-file": api.Convert[string](f.AllowFiles),
 		"env": convertAll(f.Env, variableName), "mount": convertAll(f.Mounts, func(m api.Mount) string { return string(m.Source) }),
 		"workdir": {string(f.WorkDir)}, "timeout": {f.Timeout.String()}, "workspace": {string(f.Workspace)}, "user": {f.User},
+		"isolation": {string(f.Isolation)},
 	}
 	const few = 3
 	var flags []string
@@ -62,6 +64,27 @@ func (f openFlags) String() string {
 		}
 	}
 	return audit.Printable(strings.Join(flags, " "))
+}
+
+// without leaves out the flags to which later ones give another value. A list stays, since later ones add to it.
+func (f openFlags) without(later openFlags) openFlags {
+	changed := f.differences(f.with(later))
+	for field, value := range reflect.ValueOf(&f).Elem().Fields() {
+		name := flagName(field)
+		if value.Kind() != reflect.Slice && slices.Contains(changed, "--"+name) {
+			value.SetZero()
+			f.Explicit = slices.DeleteFunc(slices.Clone(f.Explicit), func(s Setting) bool { return s == Setting(name) })
+		}
+	}
+	return f
+}
+
+// noticeLostVM warns if a reset takes a sandbox's VM away, and nothing has asked for a container.
+func (o *OpenOptions) noticeLostVM(stored *api.Record, run *api.Run) {
+	if o.Reset && o.Isolation == "" && stored != nil && stored.Run.Isolation == policy.VM && run.Isolation != policy.VM {
+		o.Hooks.notice("--reset forgets --isolation vm, so this sandbox becomes a container unless the administrator " +
+			"requires VMs; to get the VM back, stop it and use `sbxd open --isolation vm`")
+	}
 }
 
 // announce says which stored flags a start uses.

@@ -84,3 +84,22 @@ func TestOpenAndStartNeedAServiceThatFindsSandboxes(t *testing.T) {
 	require.Equal(t, &api.Find{Project: api.Bytes(s.project)}, sent[0].Find)
 	require.Equal(t, "box", sent[1].Find.Sandbox)
 }
+
+func TestFlagsThatWereJustReplacedAreNotAnnounced(t *testing.T) {
+	stored := openFlags{Allow: []string{"a"}, Isolation: IsolationVM, Nested: true, Explicit: []Setting{"docker"}}
+	later := openFlags{Allow: []string{"b"}, Isolation: IsolationContainer, Docker: true, Explicit: []Setting{"nested"}}
+	require.Equal(t, "--allow a", stored.without(later).String())
+	require.Equal(t, "--allow a --isolation vm --docker (off) --nested", stored.without(openFlags{}).String())
+}
+
+func TestAResetThatTakesTheVMAwayGivesANotice(t *testing.T) {
+	var notices []string
+	o := OpenOptions{Reset: true}
+	o.Hooks.Notice = func(text string) { notices = append(notices, text) }
+	wasVM := &api.Record{Run: api.Run{Isolation: "vm"}}
+	o.noticeLostVM(nil, &api.Run{})
+	o.noticeLostVM(wasVM, &api.Run{Isolation: "vm"})
+	require.Empty(t, notices)
+	o.noticeLostVM(wasVM, &api.Run{})
+	require.Len(t, notices, 1)
+}
