@@ -23,7 +23,8 @@ func (s *Spec) resolveIsolation(run *api.Run, admin config.Config) error {
 	}
 	switch {
 	case admin.Isolation == policy.VM:
-		return api.Errorf(api.OverLimit, "the administrator allows only VMs; use --isolation vm, or leave the flag out")
+		return api.Errorf(api.OverLimit, "the administrator allows only VMs, and --isolation or a policy's "+
+			"run.isolation asks for a container; use --isolation vm, which overrides the policy")
 	case s.Nested && admin.NoNesting:
 		return api.Errorf(api.OverLimit, "the administrator forbids %s in a container; add --isolation vm", flag)
 	case s.Nested && s.WritesToHost():
