@@ -118,9 +118,12 @@ If the task needs it, ask the user to run this outside the sandbox. It takes eff
 ## If a system package is missing
 
 `, Inside, n.sandbox.Name)
-	advice := installAsUser
+	advice := "There is no sudo, and you cannot become root.\n" + installAsUser
 	if n.sandbox.Root {
 		advice = installAsRoot
+	} else if n.sandbox.Docker { // whoever can use the engine can become root
+		advice = "There is no sudo. You can be root in a Docker container, and install it there. If you need it outside of one:\n" +
+			installAsUser
 	}
 	fmt.Fprintf(&text, advice, n.sandbox.Name)
 	if !n.sandbox.Nested {
@@ -135,8 +138,9 @@ If the task needs it, ask the user to run this outside the sandbox. It takes eff
 const withoutNesting = `
 ## If bubblewrap, unshare or a browser's sandbox fails
 
-This sandbox allows no new namespaces, so they fail with "Operation not permitted" or "No usable sandbox". Run the program without
-its own sandbox, as with Chromium's --no-sandbox, or ask the user to start this one with --nested or --isolation vm.
+This sandbox allows no new namespaces, so they fail with "Operation not permitted", "No permissions to create a new namespace"
+or "No usable sandbox". Run the program without its own sandbox, as with Chromium's --no-sandbox,
+or ask the user to start this one with --nested or --isolation vm.
 `
 
 const withoutDocker = `
@@ -158,8 +162,8 @@ or to allow their hosts if the system does not use apt.
     sbxd allow --kit apt %s
 `
 
-const installAsUser = `There is no sudo, and you cannot become root. Ask the user to run this outside the sandbox, with the system's own package
-manager if that is not apt. The first line allows the mirrors. The package is there at once, and you need not restart.
+const installAsUser = `Ask the user to run this outside the sandbox, with the system's own package manager if that is not apt.
+The first line allows the mirrors. The package is there at once, and you need not restart.
 
     sbxd allow --kit apt %[1]s
     sbxd exec --user root %[1]s -- sh -c 'apt-get update && apt-get install -y PACKAGE'
