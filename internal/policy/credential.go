@@ -131,6 +131,9 @@ func (i Injection) Targets() ([]Rule, error) {
 			return nil, fmt.Errorf("a key cannot go to %s; it needs a host name, and HTTP or HTTPS", r)
 		}
 	}
+	if err == nil {
+		err = i.checkPathFits(rules)
+	}
 	return rules, err
 }
 
