@@ -90,7 +90,11 @@ func showKit(out io.Writer, name string) error {
 	section("Caches for each project", caches...)
 	section("Brings in with --agent-settings", all.AgentSettings...)
 	if all.Command != nil {
-		section("Runs", strings.Join(all.Command, " "))
+		var words []string
+		for _, word := range all.Command {
+			words = append(words, audit.ShellQuote(word))
+		}
+		section("Runs", strings.Join(words, " "))
 	}
 	return nil
 }

@@ -39,7 +39,13 @@ func (c Credential) Describe(name string) []string {
 		case i.Path != "":
 			how = "in the path, as " + i.Path
 		}
+		if i.When == WithPlaceholder {
+			how += ", if the request has the placeholder"
+		}
 		lines = append(lines, "to "+i.On+" "+how)
+	}
+	if c.Unless != "" {
+		lines = append(lines, "unless "+c.Unless+" has a key too")
 	}
 	return lines
 }
