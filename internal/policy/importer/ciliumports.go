@@ -108,6 +108,10 @@ func (b *builder) allowRequests(t target, ports portRange) {
 		b.note(LeftOut, "%s, since a rule for an address cannot check HTTP or TLS", t.host)
 		return
 	}
+	if t.scheme == policy.HTTP && ports == (portRange{443, 443}) {
+		b.note(Stricter, "the HTTP rules for %s on port 443 have no terminatingTLS, so as in Cilium they allow only "+
+			"plain HTTP; for HTTPS, change http:// to https://", t.host)
+	}
 	b.addOnPorts(policy.Allow, t, ports)
 }
 

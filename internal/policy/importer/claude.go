@@ -1,6 +1,8 @@
 package importer
 
 import (
+	"cmp"
+	"errors"
 	"maps"
 	"strings"
 
@@ -106,6 +108,10 @@ func (b *builder) addClaudeDomain(effect policy.Effect, text string) {
 		return
 	case pattern == "*" || strings.HasPrefix(pattern, "*."): // at any depth
 		pattern = "*" + pattern
+		if _, err := policy.Parse(pattern, effect); err != nil && effect == policy.Allow {
+			b.note(LeftOut, "%.100q: %s", text, cmp.Or(errors.Unwrap(err), err)) // the error quotes our spelling
+			return
+		}
 	}
 	b.addPattern(effect, pattern, ports)
 }

@@ -116,8 +116,12 @@ func unknownFormat(path string, text []byte) error {
 	if _, err := policy.ParseList(path, text); err == nil {
 		return fmt.Errorf("%s is a list of hosts, which needs no import; use it with --allow-file", path)
 	}
-	return fmt.Errorf("%s is not %s, %s, %s or %s",
-		path, policy.SquidConfig, policy.ClaudeSettings, policy.DockerKit, policy.CiliumPolicy)
+	problem := "is not"
+	if json.Valid(text) {
+		problem = "has no network rules to import; those come from"
+	}
+	return fmt.Errorf("%s %s %s, %s, %s or %s",
+		path, problem, policy.SquidConfig, policy.ClaudeSettings, policy.DockerKit, policy.CiliumPolicy)
 }
 
 // builder collects a Result, with each rule and note once.

@@ -99,6 +99,7 @@ func TestBadInputGetsItsCauseAndPlace(t *testing.T) {
 		" \n":                                                "the file is empty",
 		`{"allow": ["a.test"]}`:                              "a policy already",
 		".a.test\nb.test\n":                                  "--allow-file",
+		`{"model": "x"}`:                                     "has no network rules",
 		"<html>":                                             "is not a Squid configuration, ",
 		"acl a dstdomain a.test\n":                           "no http_access line",
 		"\nhttp_access allow sites":                          `/f:2: no ACL called "sites"`,
@@ -126,6 +127,20 @@ func TestBadInputGetsItsCauseAndPlace(t *testing.T) {
 	assert.ErrorContains(t, err, `no ACL about clients that is called "staff"`)
 	_, err = importText(kit+"[a.test]", "staff")
 	assert.ErrorContains(t, err, "--client is for Squid")
+}
+
+func TestNotesSpeakOfTheSource(t *testing.T) {
+	const cilium = `{"kind": "CiliumNetworkPolicy", "spec": {"egress": [{"toFQDNs": [{"matchName": "a.test"}],
+		"toPorts": [{"ports": [{"port": "443"}], "rules": {"http": [{"method": "GET"}]}}]}]}}`
+	for text, note := range map[string]string{
+		`{"sandbox": {"network": {"allowedDomains": ["*.com"]}}}`: `left out: "*.com": `,
+		cilium: "a.test on port 443 have no terminatingTLS",
+	} {
+		result, err := importText(text)
+		require.NoError(t, err)
+		assert.Contains(t, fmt.Sprint(result.Notes), note)
+		assert.NotContains(t, fmt.Sprint(result.Notes), "**.com")
+	}
 }
 
 func TestLongListsAreImportedUpToTheLimit(t *testing.T) {
