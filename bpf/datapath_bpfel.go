@@ -153,9 +153,11 @@ type datapathOwner struct {
 }
 
 type datapathProcess struct {
-	_    structs.HostLayout
-	Pid  uint32
-	Comm [16]int8
+	_      structs.HostLayout
+	Pid    uint32
+	Comm   [16]int8
+	Cgroup uint32
+	Pad    uint32
 }
 
 type datapathRangeKey struct {

@@ -16,6 +16,8 @@ import (
 type Process struct {
 	PID  int // in the host's namespace
 	Comm string
+	// Cgroup is the lower half of the inode number of its cgroup.
+	Cgroup uint32
 }
 
 // Conn is the kernel's record of a connection, or of an attempt at one.
@@ -123,7 +125,7 @@ func (c *datapathConn) decode() Conn {
 	}
 }
 
-func (p *datapathProcess) decode() Process { return Process{int(p.Pid), cString(p.Comm[:])} }
+func (p *datapathProcess) decode() Process { return Process{int(p.Pid), cString(p.Comm[:]), p.Cgroup} }
 
 // bootTime returns the moment from which the kernel's monotonic clock counts.
 func bootTime() time.Time {

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"maps"
 	"os"
 	"reflect"
-	"slices"
 	"strings"
 	"time"
 
@@ -43,7 +41,7 @@ func (c *Client) SetPolicy(ctx context.Context, name string, o SetPolicyOptions)
 	p := &api.Policy{
 		Allow: policy.Texts(loaded.Allow), Deny: policy.Texts(loaded.Deny), Quiet: loaded.Quiet,
 		Inspect: o.Policy.Inspect || *cmp.Or(loaded.Run.Inspect, new(false)), OnDeny: api.OnDeny(cmp.Or(string(o.OnDeny), loaded.Run.OnDeny)),
-		Env: containerEnv(loaded), Credentials: loaded.Credentials, Secrets: loaded.Secrets, Path: api.Bytes(os.Getenv("PATH")),
+		Env: loaded.ContainerEnv(), Credentials: loaded.Credentials, Secrets: loaded.Secrets, Path: api.Bytes(os.Getenv("PATH")),
 	}
 	return c.exchange(ctx, api.Request{Policies: &api.Policies{Action: api.Set, Name: name, Policy: p}}, func(_ *api.Conn, event api.Event) error {
 		if event.Notice != "" {
@@ -51,15 +49,6 @@ func (c *Client) SetPolicy(ctx context.Context, name string, o SetPolicyOptions)
 		}
 		return nil
 	})
-}
-
-// containerEnv leaves out the variables that would lead to a file which a container does not get.
-func containerEnv(loaded *policy.Loader) map[string]string {
-	env := maps.Clone(loaded.Env)
-	maps.DeleteFunc(env, func(name, value string) bool {
-		return name == "PATH" || slices.ContainsFunc(loaded.Files, func(f policy.Content) bool { return strings.Contains(value, f.Target) })
-	})
-	return env
 }
 
 func leftOutOfContainers(loaded *policy.Loader) (parts []string) {

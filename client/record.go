@@ -32,9 +32,10 @@ type Record struct {
 	Remedy string // a rule that would allow it
 	Error  string // why something that was allowed failed
 
-	PID     int    // the host's number for the process
-	Comm    string // its name
-	Traffic *Traffic
+	PID       int    // the host's number for the process
+	Comm      string // its name
+	Container string // that it is in, in a pod
+	Traffic   *Traffic
 
 	Method, Path string
 	Status       int
@@ -115,7 +116,7 @@ func newRecord(r audit.Record) Record {
 		Kind: RecordKind(r.Kind), Verdict: Verdict(r.Verdict),
 		Name: r.Name, Type: r.Type, Addr: r.Addr, Addrs: r.Addrs, Port: r.Port, UDP: r.UDP, Lane: Lane(r.Lane),
 		Rule: r.Rule, Reason: r.Reason, Remedy: r.Remedy, Error: r.Error,
-		PID: r.PID, Comm: r.Comm,
+		PID: r.PID, Comm: r.Comm, Container: r.Container,
 		Method: r.Method, Path: r.Path, Status: r.Status, Credential: r.Credential, Count: r.Count, SSH: newSSHUse(r.SSH),
 	}
 	if t := r.Traffic; t != nil {
@@ -131,8 +132,8 @@ func (r Record) wire() audit.Record {
 		Kind: audit.Kind(r.Kind), Verdict: audit.Verdict(r.Verdict),
 		Name: r.Name, Type: r.Type, Addr: r.Addr, Addrs: r.Addrs, Port: r.Port, UDP: r.UDP, Lane: audit.Lane(r.Lane),
 		Rule: r.Rule, Reason: r.Reason, Remedy: r.Remedy, Error: r.Error,
-		Process: audit.Process{PID: r.PID, Comm: r.Comm},
-		Method:  r.Method, Path: r.Path, Status: r.Status, Credential: r.Credential, Count: r.Count, SSH: r.SSH.wire(),
+		Process: audit.Process{PID: r.PID, Comm: r.Comm}, Container: r.Container,
+		Method: r.Method, Path: r.Path, Status: r.Status, Credential: r.Credential, Count: r.Count, SSH: r.SSH.wire(),
 	}
 	if t := r.Traffic; t != nil {
 		record.Traffic = &audit.Traffic{BytesOut: t.BytesOut, BytesIn: t.BytesIn, DurationMS: t.Duration.Milliseconds()}

@@ -83,6 +83,8 @@ struct flow_key {
 struct process {
 	__u32 pid; /* In the host's namespace. */
 	char comm[16];
+	__u32 cgroup; /* The lower half of its id. */
+	__u32 pad;
 };
 
 /* Who opened a socket, and where it asked to go. */
@@ -229,6 +231,7 @@ static __always_inline struct counters *counters(void)
 static __always_inline void current_process(struct process *who)
 {
 	who->pid = bpf_get_current_pid_tgid() >> 32;
+	who->cgroup = bpf_get_current_cgroup_id();
 	bpf_get_current_comm(who->comm, sizeof(who->comm));
 }
 

@@ -54,6 +54,7 @@ type Request struct {
 	Policies *Policies  `json:"policies,omitempty" since:"4"`
 	Guard    *Guard     `json:"guard,omitempty" since:"4"`
 	Adopt    *Adopt     `json:"adopt,omitempty" since:"4"`
+	Release  *Container `json:"release,omitempty" since:"4"` // ends its guard, and leaves it closed
 	Confirm  *Container `json:"confirm,omitempty" since:"4"` // that it is guarded; the answer is Guarding
 }
 

@@ -43,6 +43,8 @@ type Container struct {
 	ID   string  `json:"id" since:"4"`             // the engine's
 	Env  []Bytes `json:"env,omitempty" since:"4"`  // as the engine has set them
 	Home Bytes   `json:"home,omitempty" since:"4"` // of its user, if that is known
+	// Member names one of a pod's containers, for the audit. A pidfd of its first process then comes with a confirm.
+	Member string `json:"member,omitempty" since:"4"`
 }
 
 // Guard starts a guard for a container that is about to be made. The answer is Guarding. The client then sends Adopt.
@@ -60,7 +62,7 @@ type Adopt struct {
 	Published []OpenPort `json:"published,omitempty" since:"4"`
 
 	// Only root may set these.
-	FromHost bool           `json:"from_host,omitempty" since:"4"` // the host may connect to any port
+	FromHost bool           `json:"from_host,omitempty" since:"4"` // the host may connect to any port, and neighbours to the published ones
 	Parent   bool           `json:"parent,omitempty" since:"4"`    // the cgroup above the process's is the container's
 	Relayed  []netip.Prefix `json:"relayed,omitempty" since:"4"`   // destinations that must take the relay
 }

@@ -61,6 +61,8 @@ func (t Time) MarshalJSON() ([]byte, error) {
 type Process struct {
 	PID  int    `json:"pid,omitempty"` // the host's
 	Comm string `json:"comm,omitempty"`
+
+	Cgroup uint32 `json:"-"` // as package bpf has it
 }
 
 // Traffic is the size of a connection that has ended.
@@ -79,6 +81,7 @@ type Record struct {
 	Time      Time         `json:"time"`
 	Sandbox   string       `json:"sandbox"`
 	SandboxID string       `json:"sandbox_id"`
+	Container string       `json:"container,omitempty"` // of a pod
 	Conn      uint64       `json:"conn,omitempty"`
 	Kind      Kind         `json:"kind"`
 	Verdict   Verdict      `json:"verdict,omitempty"`

@@ -77,6 +77,16 @@ func ParseFile(origin Origin, text []byte) (*File, error) {
 	return f, pointToImport(origin.Name, text, err)
 }
 
+// ContainerEnv returns the variables for another engine's container. It leaves out those that would lead to a file
+// which that does not get.
+func (f *File) ContainerEnv() map[string]string {
+	env := maps.Clone(f.Env)
+	maps.DeleteFunc(env, func(name, value string) bool {
+		return name == "PATH" || slices.ContainsFunc(f.Files, func(c Content) bool { return strings.Contains(value, c.Target) })
+	})
+	return env
+}
+
 func (f *File) rules(effect Effect) jsonc.Decoder {
 	return jsonc.Each(jsonc.Text(func(text string) error { return f.Add(effect, text) }))
 }

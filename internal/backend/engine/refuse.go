@@ -37,18 +37,23 @@ func capabilitySets(c *specs.LinuxCapabilities) []*[]string {
 	return []*[]string{&c.Bounding, &c.Effective, &c.Permitted, &c.Inheritable, &c.Ambient}
 }
 
-func checkCapabilities(c *specs.LinuxCapabilities) error {
-	if c == nil {
-		return errors.New("it has no list of capabilities, and so might have all; give it one")
-	}
-	var found []string
+// Forbidden returns those of the capabilities that a guarded container must not have, and the further ones given.
+func Forbidden(c *specs.LinuxCapabilities, further ...string) (found []string) {
 	for _, set := range capabilitySets(c) {
 		for _, name := range *set {
-			if name := capabilityName(name); slices.Contains(forbiddenCapabilities, name) && !slices.Contains(found, name) {
+			if name := capabilityName(name); slices.Contains(slices.Concat(forbiddenCapabilities, further), name) && !slices.Contains(found, name) {
 				found = append(found, name)
 			}
 		}
 	}
+	return found
+}
+
+func checkCapabilities(c *specs.LinuxCapabilities) error {
+	if c == nil {
+		return errors.New("it has no list of capabilities, and so might have all; give it one")
+	}
+	found := Forbidden(c)
 	switch {
 	case slices.Contains(found, "SYS_MODULE") && slices.Contains(found, "SYS_ADMIN"):
 		return errors.New("it is privileged, and so could remove its firewall; leave --privileged out")

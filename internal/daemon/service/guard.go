@@ -120,8 +120,8 @@ func (s *service) awaitEarlierGuard(uid int, container string) error {
 	return api.Errorf(api.StillRunning, "the container %.70q is guarded already", container)
 }
 
-// confirm answers whether a container is guarded, and may start.
-func (s *service) confirm(conn *api.Conn, request api.Request) error {
+// askGuard passes a request of an engine's on to the guard of one of its containers.
+func (s *service) askGuard(conn *api.Conn, container string, request api.Request) error {
 	peer, err := conn.Peer()
 	if err != nil {
 		return err
@@ -130,12 +130,12 @@ func (s *service) confirm(conn *api.Conn, request api.Request) error {
 	for _, f := range files {
 		defer f.Close()
 	}
-	r, found := s.guardOf(int(peer.Uid), request.Confirm.ID)
+	r, found := s.guardOf(int(peer.Uid), container)
 	if !found {
 		return api.Errorf(api.NoSandbox, "its guard has ended; stop the container, and start it again")
 	}
 	event, err := s.ask(entry{r.Info.UID, r.Info.Name}, request, files...)
-	if err != nil {
+	if err != nil || event.Guarding == nil {
 		return err
 	}
 	return api.Send(conn, event)

@@ -1,6 +1,7 @@
 package service
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -148,8 +149,8 @@ func (s *service) answer(conn *api.Conn, who caller.Caller, r api.Request) error
 		return s.policies(conn, who, r.Policies)
 	case r.Guard != nil:
 		return s.guard(conn, who, r.Guard)
-	case r.Confirm != nil:
-		return s.confirm(conn, r)
+	case r.Confirm != nil || r.Release != nil:
+		return s.askGuard(conn, cmp.Or(r.Confirm, r.Release).ID, r)
 	case r.Volume != nil:
 		return s.volume(conn, who, r.Volume)
 	case r.Prune != nil:

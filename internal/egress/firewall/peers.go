@@ -30,6 +30,9 @@ var privateRanges = []netip.Prefix{
 	netip.MustParsePrefix("100.64.0.0/10"), netip.MustParsePrefix("fc00::/7"),
 }
 
+// PrivateRanges returns the ranges from which engines and clusters take their addresses.
+func PrivateRanges() []netip.Prefix { return slices.Clone(privateRanges) }
+
 // unnamedPeers returns the part of the namespace's own networks that no address rule is about. One that is wider than
 // any private range, such as 0.0.0.0/0, is about the internet. The caller holds f.mu.
 func (f *Firewall) unnamedPeers() []netip.Prefix {
@@ -93,7 +96,9 @@ func (f *Firewall) admit(ranges []policy.Range) error {
 	const most = 1000 // each is a rule that a new connection passes
 	a.inside.Named = setOf(&named).Prefixes()
 	a.inside.Named = a.inside.Named[:min(len(a.inside.Named), most)]
-	strangers.AddSet(a.neighbours)
+	if !a.FromHost {
+		strangers.AddSet(a.neighbours)
+	}
 	for _, prefix := range a.inside.Named {
 		strangers.RemovePrefix(prefix)
 	}

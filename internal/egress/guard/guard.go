@@ -45,6 +45,8 @@ type Config struct {
 	// Neither may block.
 	Notice func(line string)
 	Record func(audit.Record)
+	// ContainerOf, if it is set, names the container of a pod that a process is in.
+	ContainerOf func(audit.Process) string
 }
 
 // Guard is safe for concurrent use.

@@ -37,6 +37,9 @@ func openJournal(c Config) (*journal, error) {
 // record returns the notice that the record caused, or "".
 func (j *journal) record(r audit.Record) string {
 	r = r.From(j.config.Name, j.config.ID)
+	if j.config.ContainerOf != nil {
+		r.Container = j.config.ContainerOf(r.Process)
+	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.store.Append(r)

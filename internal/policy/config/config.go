@@ -69,6 +69,13 @@ func Load(paths install.Paths) (Config, error) {
 	return c, nil
 }
 
+// Bounds returns the rules in the text of some settings.
+func Bounds(name string, text []byte) (policy.Bounds, error) {
+	var c Config
+	err := c.parse(name, text)
+	return c.Bounds, err
+}
+
 func (c *Config) parse(name string, text []byte) error {
 	root, err := jsonc.Parse(name, text)
 	if err != nil {

@@ -67,6 +67,9 @@ func (s *supervisor) answer(ctx context.Context, request api.Request, files []*o
 		err = s.reload(ctx)
 	case request.Confirm != nil:
 		answer.Guarding, err = s.confirm(*request.Confirm, files)
+	case request.Release != nil:
+		_, err = s.guard.Replace(ctx, guard.Replacement{})
+		time.AfterFunc(100*time.Millisecond, s.stop) // once the answer is out
 	default:
 		err = api.Errorf(api.OldSupervisor, "the guard of %s does not know this request", s.Record.Info.Name)
 	}
@@ -121,6 +124,7 @@ func (s *supervisor) confirm(container api.Container, files []*os.File) (*api.Gu
 		if err := s.hook(p.cgroup); err != nil {
 			return nil, err
 		}
+		s.members.add(p.cgroup, container.Member)
 	}
 	if err := s.guard.FollowLinks(); err != nil {
 		return nil, err

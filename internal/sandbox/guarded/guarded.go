@@ -53,6 +53,8 @@ type supervisor struct {
 	Job
 	preloaded bpf.Preloaded
 	steps     undo.Stack
+	stop      func()
+	members   members
 
 	mu     sync.Mutex // held by each request that may change something, and until the container is adopted
 	guard  *guard.Guard
@@ -85,6 +87,7 @@ func Main() error {
 	}
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
+	s.stop = stop
 
 	s.mu.Lock()
 	first, err := s.start(stopping, conn)
@@ -165,8 +168,9 @@ func (s *supervisor) openGuard(ctx context.Context) error {
 	s.guard, err = guard.Open(ctx, guard.Config{
 		ID: info.ID, Name: info.Name, Caller: s.Owner, Paths: s.Paths, Admin: admin, Cgroup: cgroup.Of(info.ID),
 		Deny: p.Deny, Quiet: p.Quiet, Inspect: p.Inspect, OnDeny: cmp.Or(p.OnDeny, api.Explain), Credentials: p.Credentials, Secrets: p.Secrets,
-		HostEnv: []string{"HOME=" + s.Owner.Home, "PATH=" + cmp.Or(string(p.Path), "/usr/local/bin:/usr/bin:/bin")},
-		Notice:  func(string) {}, Record: func(audit.Record) {}, // no terminal is ours
+		HostEnv:     []string{"HOME=" + s.Owner.Home, "PATH=" + cmp.Or(string(p.Path), "/usr/local/bin:/usr/bin:/bin")},
+		ContainerOf: s.members.of,
+		Notice:      func(string) {}, Record: func(audit.Record) {}, // no terminal is ours
 	})
 	if err != nil {
 		return err
@@ -194,6 +198,9 @@ func (s *supervisor) adopt(request *api.Adopt, pidfd, resolvConf, hosts *os.File
 		first.cgroup = filepath.Dir(first.cgroup)
 	}
 	adoption := &firewall.Adoption{Files: followFiles(resolvConf, hosts), FromHost: request.FromHost, Relayed: request.Relayed}
+	if request.FromHost && balancesSockets(first.cgroup) {
+		adoption.Relayed = append(adoption.Relayed, firewall.PrivateRanges()...)
+	}
 	for _, p := range request.Published {
 		port := bpf.Port{Number: p.Port, Protocol: bpf.TCP}
 		if p.UDP {

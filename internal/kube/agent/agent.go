@@ -1,0 +1,237 @@
+// Package agent is the node agent. It is an NRI plugin (nri.go) that has sbxd's service guard each labelled pod (pod.go),
+// and keeps that service's stored policies equal to the cluster's (policies.go).
+//
+// The service is its child, with an installation of its own under /run, so no key reaches a disk. The guards are the
+// service's supervisors. They have cgroups of their own and the node's mounts, and so outlive both.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
+
+	"sbxd/internal/kube/cluster"
+	"sbxd/internal/kube/cni"
+	"sbxd/internal/kube/containerd"
+	"sbxd/internal/policy/config"
+	"sbxd/internal/sys/disk"
+	"sbxd/internal/sys/install"
+)
+
+// Options say where things are on the node.
+type Options struct {
+	Node, Taint       string
+	Account           string // the directory of the service account's files
+	Sbxd              string // the binary to install
+	Dir               string // for all that is ours
+	CNIBin, CNIConfig string
+	Containerd, NRI   string // sockets
+	Listen            string // for metrics and readiness
+}
+
+func (o Options) lockFile() string { return filepath.Join(o.Dir, "agent.lock") }
+func (o Options) podsDir() string  { return filepath.Join(o.Dir, "pods") }
+
+// binaries are in the directory of CNI's, since /run may not allow programs.
+func (o Options) binaries() (plugin, sbxd string) {
+	return filepath.Join(o.CNIBin, cni.Name), filepath.Join(o.CNIBin, "sbxd")
+}
+
+type agent struct {
+	Options
+	ctx      context.Context // ends when the agent stops
+	cluster  *cluster.Cluster
+	runtime  containerd.Client
+	service  service
+	policies *policies
+	metrics  *metrics
+	events   *rate.Limiter
+	work     sync.WaitGroup
+
+	chained, connected, restoring atomic.Bool
+
+	printing sync.Mutex
+	output   io.Writer
+
+	mu   sync.Mutex
+	pods map[string]*pod // by the id of the sandbox
+}
+
+// Run runs the agent until ctx ends, and writes audit records to output.
+func Run(ctx context.Context, o Options, output io.Writer) (err error) {
+	a := &agent{Options: o, output: output, pods: map[string]*pod{}, events: rate.NewLimiter(1, 25)}
+	a.service.paths = install.Paths{Socket: filepath.Join(o.Dir, "sbxd.sock"), State: filepath.Join(o.Dir, "state"), Config: filepath.Join(o.Dir, "config")}
+	if a.cluster, err = cluster.Connect(o.Account); err != nil {
+		return err
+	}
+	if a.runtime, err = containerd.Connect(o.Containerd); err != nil {
+		return err
+	}
+	defer a.runtime.Close()
+	changed := newSignal()
+	settings := a.cluster.Settings(ctx, changed.raise)
+	a.policies = &policies{cluster: a.cluster, service: a.service, followed: map[string]*followed{}}
+	stopServing, err := a.serveMetrics()
+	if err != nil {
+		return err
+	}
+	defer stopServing()
+	for ctx.Err() == nil {
+		if isUninstalled(settings) { // an upgrade of the chart may call that off
+			changed.await(ctx, time.Hour)
+		} else if err := a.guard(ctx, settings, changed); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func isUninstalled(settings *cluster.Watched[cluster.Settings]) bool {
+	current, _ := settings.Get() // what is not known is not asked for
+	return current.Data.Uninstall == "true"
+}
+
+// guard returns when ctx ends, or once it has restored the node.
+func (a *agent) guard(ctx context.Context, settings *cluster.Watched[cluster.Settings], changed signal) error {
+	lock, err := a.prepareNode()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	_, sbxd := a.binaries()
+	ended, stopService, err := a.service.start(ctx, sbxd)
+	if err != nil {
+		return err
+	}
+	defer stopService()
+	var cancel func()
+	a.ctx, cancel = context.WithCancel(ctx)
+	stop := func() { cancel(); a.work.Wait() }
+	defer stop()
+	a.work.Go(a.serveNRI)
+	var complaint once
+	for ctx.Err() == nil && !isUninstalled(settings) {
+		select {
+		case err := <-ended:
+			return fmt.Errorf("sbxd's service has ended (%w); see %s", err, a.service.paths.Log())
+		default:
+		}
+		complaint.log("prepare the node", errors.Join(a.applySettings(settings), a.chain()))
+		changed.await(ctx, time.Second)
+	}
+	if ctx.Err() != nil {
+		return nil
+	}
+	a.restoring.Store(true)
+	defer a.restoring.Store(false)
+	stop()
+	return a.restoreNode(ctx, stopService)
+}
+
+// prepareNode returns the lock that tells the CNI plugin that an agent runs.
+func (a *agent) prepareNode() (*os.File, error) {
+	unix.Umask(0o022)
+	if err := errors.Join(os.MkdirAll(a.podsDir(), 0o755), os.MkdirAll(a.service.paths.Config, 0o700), os.WriteFile(a.lockFile(), nil, 0o644)); err != nil {
+		return nil, err
+	}
+	plugin, sbxd := a.binaries()
+	if err := errors.Join(copyProgram("/proc/self/exe", plugin), copyProgram(a.Sbxd, sbxd)); err != nil {
+		return nil, fmt.Errorf("install the programs (the chart's node.cniBin says where): %w", err)
+	}
+	return disk.Lock(a.lockFile(), unix.LOCK_EX)
+}
+
+// chain keeps the plugin in the node's network, and opens the node to pods once it is.
+func (a *agent) chain() error {
+	err := cni.Install(a.CNIConfig, cni.Settings{Containerd: a.Containerd, AgentLock: a.lockFile()})
+	if a.chained.Store(err == nil); err != nil || a.Taint == "" || !a.connected.Load() {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(a.ctx, 5*time.Second)
+	defer cancel()
+	if err := a.cluster.Untaint(ctx, a.Node, a.Taint); err != nil {
+		return fmt.Errorf("remove the taint %s: %w", a.Taint, err)
+	}
+	a.Taint = ""
+	return nil
+}
+
+// applySettings hands the ceiling to the service. Without settings, or with bad ones, nothing is allowed.
+func (a *agent) applySettings(settings *cluster.Watched[cluster.Settings]) error {
+	current, err := settings.Get()
+	if errors.Is(err, cluster.ErrUnknown) || errors.Is(err, cluster.ErrDenied) {
+		return fmt.Errorf("the ConfigMap sbxd: %w", err)
+	}
+	path, text := config.Path(a.service.paths), current.Data.Config
+	if err == nil {
+		_, err = config.Bounds("config.json", []byte(text))
+	}
+	if err != nil {
+		err, text = fmt.Errorf("nothing is allowed until the chart's settings are corrected: %w", err), `{"ceiling": []}`
+	}
+	if old, _ := os.ReadFile(path); string(old) != text { // or there was none
+		if err := renameio.WriteFile(path, []byte(text), 0o600, renameio.WithTempDir(a.service.paths.Config)); err != nil {
+			return err
+		}
+	}
+	a.policies.setSettings(text)
+	return err
+}
+
+// restoreNode leaves the pods that were guarded closed.
+func (a *agent) restoreNode(ctx context.Context, stopService func()) error {
+	if err := cni.Uninstall(a.CNIConfig); err != nil {
+		return err
+	}
+	a.chained.Store(false)
+	if err := a.service.releaseAll(ctx); err != nil {
+		return err
+	}
+	stopService()
+	time.Sleep(2 * time.Second) // containerd reads the network anew, and calls that have begun end
+	plugin, sbxd := a.binaries()
+	slog.Info("the node is restored")
+	return errors.Join(os.Remove(plugin), os.Remove(sbxd), os.RemoveAll(a.Dir))
+}
+
+// signal wakes a goroutine.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}
+
+func (s signal) await(ctx context.Context, longest time.Duration) {
+	select {
+	case <-s:
+	case <-ctx.Done():
+	case <-time.After(longest):
+	}
+}
+
+// once logs an error that lasts only when it begins.
+type once struct{ last string }
+
+func (o *once) log(what string, err error) {
+	if text := fmt.Sprint(err); text != o.last {
+		if o.last = text; err != nil {
+			slog.Error(what, "err", err)
+		}
+	}
+}

@@ -1,0 +1,231 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	nri "github.com/containerd/nri/pkg/api"
+	"github.com/containerd/nri/pkg/stub"
+
+	"sbxd/internal/api"
+	"sbxd/internal/backend/engine"
+	"sbxd/internal/egress/trust"
+	"sbxd/internal/kube/cluster"
+	"sbxd/internal/kube/egresspolicy"
+)
+
+// patience is how long a call may take. After 2 s, containerd drops the plugin and goes on without it. After an error,
+// kubelet tries again.
+const patience = 1500 * time.Millisecond
+
+// plugin has the methods that NRI calls.
+type plugin struct{ *agent }
+
+// serveNRI connects again whenever containerd has dropped us.
+func (a *agent) serveNRI() {
+	var complaint once
+	for a.ctx.Err() == nil {
+		closed := newSignal()
+		connection, err := stub.New(plugin{a}, stub.WithPluginName("sbxd"), stub.WithPluginIdx("90"), stub.WithSocketPath(a.NRI),
+			stub.WithOnClose(closed.raise), stub.WithFailurePolicy(&nri.FailurePolicy{FailRequest: true}))
+		if err == nil {
+			err = connection.Start(a.ctx)
+		}
+		if err == nil {
+			select {
+			case <-closed:
+			case <-a.ctx.Done():
+			}
+			connection.Stop()
+		} else {
+			err = fmt.Errorf("%w; NRI must be enabled in containerd's settings", err)
+			time.Sleep(500 * time.Millisecond)
+		}
+		a.connected.Store(false)
+		complaint.log("connect to "+a.NRI, err)
+	}
+}
+
+// find returns the pod, which it starts to guard if it is new. It returns nil for one without the label.
+func (a *agent) find(sandbox *nri.PodSandbox, members map[string]member) (*pod, error) {
+	name, labelled := sandbox.GetLabels()[egresspolicy.Label]
+	if !labelled {
+		return nil, nil
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if p := a.pods[sandbox.Id]; p != nil || a.ctx.Err() != nil {
+		return p, a.ctx.Err()
+	}
+	pause, err := openProcess(int(sandbox.Pid))
+	if err != nil {
+		return nil, err
+	}
+	p := &pod{
+		agent: a, id: sandbox.Id, pause: pause, ownGroup: hasOwnCgroup(sandbox.GetLinux().GetCgroupParent(), sandbox.Uid),
+		changed: newSignal(), failure: errNotYet, members: members,
+	}
+	p.reporter = a.newReporter(sandbox.Id, progress{Pod: cluster.Pod{Namespace: sandbox.Namespace, Name: sandbox.Name, UID: sandbox.Uid}, Policy: name})
+	if err := os.MkdirAll(p.dir, 0o755); err != nil {
+		return nil, errors.Join(err, pause.Close())
+	}
+	p.policy = a.policies.use(a.ctx, sandbox.Namespace, name, p.changed)
+	a.pods[p.id] = p
+	a.work.Go(p.keepGuarded)
+	return p, nil
+}
+
+// Synchronize takes on the pods that are there already.
+func (a plugin) Synchronize(_ context.Context, sandboxes []*nri.PodSandbox, containers []*nri.Container) ([]*nri.ContainerUpdate, error) {
+	for _, sandbox := range sandboxes {
+		members := map[string]member{}
+		for _, c := range containers {
+			if c.PodSandboxId == sandbox.Id && c.Pid != 0 {
+				members[c.Id] = member{c.Name, int(c.Pid)}
+			}
+		}
+		if p, _ := a.find(sandbox, members); p != nil { // one that has stopped has no process
+			p.takeOn(members)
+		}
+	}
+	a.connected.Store(true)
+	a.work.Go(a.cleanUp)
+	return nil, nil
+}
+
+// takeOn joins the containers that started while containerd had dropped us.
+func (p *pod) takeOn(members map[string]member) {
+	p.state.Lock()
+	defer p.state.Unlock()
+	for id, m := range members {
+		if _, known := p.members[id]; !known {
+			p.members[id] = m
+			p.work.Go(func() { _ = p.join(p.ctx, m) }) // a guard that is yet to start does that itself
+		}
+	}
+}
+
+// cleanUp deals with the pods that ended while no agent ran.
+func (a *agent) cleanUp() {
+	dirs, err := os.ReadDir(a.podsDir())
+	for _, dir := range dirs {
+		a.mu.Lock()
+		gone := a.pods[dir.Name()] == nil
+		a.mu.Unlock()
+		if gone {
+			r := a.newReporter(dir.Name(), progress{})
+			if r.resume(a.ctx); a.ctx.Err() == nil {
+				err = errors.Join(err, os.RemoveAll(r.dir))
+			}
+		}
+	}
+	if err := errors.Join(err, a.policies.sweep(a.ctx)); err != nil && a.ctx.Err() == nil {
+		slog.Error("clean up after pods", "err", err)
+	}
+}
+
+// RunPodSandbox begins early, so that the guard is there by the first container.
+func (a plugin) RunPodSandbox(_ context.Context, sandbox *nri.PodSandbox) error {
+	_, err := a.find(sandbox, map[string]member{})
+	return refusal(err)
+}
+
+func refusal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("sbxd: %w", err)
+}
+
+// CreateContainer refuses a container until its pod is guarded, and gives it the placeholders and the CA.
+func (a plugin) CreateContainer(ctx context.Context, sandbox *nri.PodSandbox, c *nri.Container) (*nri.ContainerAdjustment, []*nri.ContainerUpdate, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	p, err := a.find(sandbox, map[string]member{})
+	if p == nil {
+		return nil, nil, refusal(err)
+	}
+	if err := p.awaitGuard(ctx); err != nil {
+		return nil, nil, refusal(err)
+	}
+	adjustment, err := p.adjust(ctx, c)
+	return adjustment, nil, refusal(err)
+}
+
+func (p *pod) adjust(ctx context.Context, c *nri.Container) (*nri.ContainerAdjustment, error) {
+	env := map[string]string{}
+	for _, variable := range c.Env {
+		name, value, _ := strings.Cut(variable, "=")
+		env[name] = value
+	}
+	needs, err := p.confirm(ctx, api.Container{Env: api.Convert[api.Bytes](c.Env), Home: api.Bytes(env["HOME"])})
+	if err != nil {
+		return nil, err
+	}
+	adjustment, set := &nri.ContainerAdjustment{}, map[string]string{}
+	for _, variable := range append(api.Convert[string](needs.Set), trust.PortableEnv(true, func(name string) string { return env[name] })...) {
+		name, value, _ := strings.Cut(variable, "=")
+		set[name] = value
+	}
+	for _, name := range needs.Unset {
+		if _, replaced := set[name]; !replaced {
+			adjustment.RemoveEnv(name)
+		}
+	}
+	for name, value := range set {
+		adjustment.AddEnv(name, value)
+	}
+	mounts, err := trust.PortableMounts(p.trustDir(), []byte(needs.Roots))
+	for _, m := range mounts {
+		inVolume := slices.ContainsFunc(c.Mounts, func(v *nri.Mount) bool { return strings.HasPrefix(m.Target+"/", filepath.Clean(v.Destination)+"/") })
+		if m.Target == trust.PortableDir || !inVolume {
+			adjustment.AddMount(&nri.Mount{Source: m.Source, Destination: m.Target, Type: "bind", Options: []string{"rbind", "rprivate", "ro"}})
+		}
+	}
+	return adjustment, err
+}
+
+// StartContainer comes before the container's first instruction. The admission policy should have refused what this does.
+func (a plugin) StartContainer(ctx context.Context, sandbox *nri.PodSandbox, c *nri.Container) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	p, err := a.find(sandbox, map[string]member{})
+	if p == nil {
+		return refusal(err)
+	}
+	spec, err := a.runtime.Spec(ctx, c.Id)
+	if err != nil || spec.Process == nil || spec.Process.Capabilities == nil {
+		return refusal(cmp.Or(err, errors.New("the container has no list of capabilities")))
+	}
+	if found := engine.Forbidden(spec.Process.Capabilities, "NET_RAW"); found != nil {
+		return refusal(fmt.Errorf("with %s it could get round its firewall; drop that in its securityContext", strings.Join(found, " and ")))
+	}
+	m := member{c.Name, int(c.Pid)}
+	p.state.Lock()
+	p.members[c.Id] = m
+	p.state.Unlock()
+	if err := p.awaitGuard(ctx); err != nil {
+		return refusal(err)
+	}
+	return refusal(p.join(ctx, m))
+}
+
+// StopContainer forgets a container.
+func (a plugin) StopContainer(_ context.Context, sandbox *nri.PodSandbox, c *nri.Container) ([]*nri.ContainerUpdate, error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if p := a.pods[sandbox.GetId()]; p != nil {
+		p.state.Lock()
+		defer p.state.Unlock()
+		delete(p.members, c.Id)
+	}
+	return nil, nil
+}
