@@ -202,6 +202,10 @@ func TestRootlessPodman(t *testing.T) {
 	require.Zero(t, h.DNS.Asked("denied.test"))
 	require.Equal(t, "a page\n", h.host("curl -fsS localhost:18080"))
 
+	// On a bridge, the server's hello arrives in fragments, in the kernel lane and for the relay.
+	h.host(podman + " network create own; " + podman + " run --rm --network own --annotation sbxd.policy=agent localhost/base " +
+		"busybox timeout 20 sh -ec 'fetch https://allowed.test/; fetch https://api.test/'")
+
 	h.cannot(podman+" run --rm --annotation sbxd.policy=root/roots localhost/base true", "another user's")
 	h.cannot(podman+" run --rm --network host localhost/base true", "the host's network")
 	h.host("chown root /sys/fs/cgroup" + h.cgroup + "/podman") // so nothing is delegated

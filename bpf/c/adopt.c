@@ -128,12 +128,24 @@ static __always_inline bool is_own(struct __sk_buff *skb, const struct packet *p
 	return own;
 }
 
+/*
+ * slirp4netns sends segments that are too large for a rootless bridge, and they arrive in fragments. The first is
+ * checked. Without it the kernel delivers none of the others, and it discards a packet whose fragments overlap.
+ */
+static __always_inline bool is_later_fragment(struct __sk_buff *skb)
+{
+	struct iphdr ip;
+
+	return skb->protocol == bpf_htons(ETH_P_IP) && !bpf_skb_load_bytes(skb, ETH_HLEN, &ip, sizeof(ip)) &&
+	       ip.frag_off & bpf_htons(IP_OFFSET);
+}
+
 SEC("tc")
 int adopted_in(struct __sk_buff *skb)
 {
 	struct packet p = {};
 
-	if (skb->protocol == bpf_htons(ETH_P_ARP))
+	if (skb->protocol == bpf_htons(ETH_P_ARP) || is_later_fragment(skb))
 		return TC_ACT_OK;
 	if (!parse_packet(skb, ETH_HLEN, INBOUND, &p))
 		return TC_ACT_SHOT;

@@ -14,7 +14,8 @@
 #define TCP_ACK 0x10
 #define TCP_URG 0x20
 
-#define IP_FRAGMENT 0x3fff /* The offset and the more-fragments bit. */
+#define IP_OFFSET 0x1fff
+#define IP_MORE_FRAGMENTS 0x2000
 
 struct tcp_header {
 	__be16 source, dest;
@@ -86,6 +87,7 @@ static __always_inline bool is_syn(const struct packet *p)
 /*
  * Fills p, which must be zero, from the IP packet at off. It fails on what could hide a destination or shift the
  * payload: fragments, IP options, and lengths that disagree. An IPv6 extension header reads as another protocol.
+ * The first fragment of an inbound IPv4 packet is read as the packet, if it holds the whole transport header.
  */
 static __always_inline bool parse_packet(struct __sk_buff *skb, __u32 off, enum direction dir, struct packet *p)
 {
@@ -96,7 +98,10 @@ static __always_inline bool parse_packet(struct __sk_buff *skb, __u32 off, enum 
 	if (skb->protocol == bpf_htons(ETH_P_IP)) {
 		struct iphdr ip;
 
-		if (bpf_skb_load_bytes(skb, off, &ip, sizeof(ip)) || ip.ihl != 5 || ip.frag_off & bpf_htons(IP_FRAGMENT))
+		if (bpf_skb_load_bytes(skb, off, &ip, sizeof(ip)) || ip.ihl != 5 || ip.frag_off & bpf_htons(IP_OFFSET))
+			return false;
+		if (ip.frag_off & bpf_htons(IP_MORE_FRAGMENTS) &&
+		    (dir == OUTBOUND || bpf_ntohs(ip.tot_len) < sizeof(ip) + sizeof(struct tcp_header)))
 			return false;
 		set_ipv4(from, ip.saddr);
 		set_ipv4(to, ip.daddr);
