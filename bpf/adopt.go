@@ -25,6 +25,7 @@ type Adopted struct {
 	objects   adoptObjects
 	sources   map[adoptSourceKey]adoptAdmission
 	published map[adoptPortKey]uint8
+	revoked   map[adoptSourceKey]uint8
 }
 
 // Adopt takes the place of AttachGate, for the namespace with this cookie (SO_NETNS_COOKIE). Nobody may connect in yet.
@@ -65,14 +66,14 @@ type Admission struct {
 	Published []Port         // are for everybody else
 }
 
-// Admit replaces the admission. Connections that are open stay so.
+// Admit replaces the admission. Connections that are open stay so, unless Revoke names their source.
 func (a *Adopted) Admit(admission Admission) error {
 	sources, published := map[adoptSourceKey]adoptAdmission{}, map[adoptPortKey]uint8{}
 	for verdict, prefixes := range map[adoptAdmission][]netip.Prefix{
 		adoptAdmissionADMIT_ALL: admission.Named, adoptAdmissionADMIT_NONE: admission.Strangers,
 	} {
 		for _, p := range prefixes {
-			sources[adoptSourceKey{Bits: uint32(128 - p.Addr().BitLen() + p.Bits()), Addr: adoptAddr{Bytes: p.Addr().As16()}}] = verdict
+			sources[sourceKey(p)] = verdict
 		}
 	}
 	for _, port := range admission.Published {
@@ -83,6 +84,30 @@ func (a *Adopted) Admit(admission Admission) error {
 	}
 	return nil
 }
+
+func sourceKey(p netip.Prefix) adoptSourceKey {
+	return adoptSourceKey{Bits: uint32(128 - p.Addr().BitLen() + p.Bits()), Addr: adoptAddr{Bytes: p.Addr().As16()}}
+}
+
+// Revoke replaces the sources whose open connections must still be admitted. Any other connection of theirs is reset
+// when the workload next sends on it.
+func (a *Adopted) Revoke(sources []netip.Prefix) error {
+	const most = 2000 // the map holds the old and the new ones at once
+	if len(sources) > most {
+		sources = []netip.Prefix{everywhere}
+	}
+	revoked := map[adoptSourceKey]uint8{}
+	for _, p := range sources {
+		revoked[sourceKey(p)] = 1
+	}
+	if err := replaceEntries(a.objects.RevokedV1, &a.revoked, revoked); err != nil {
+		return fmt.Errorf("tell BPF whose connections to cut: %w", err)
+	}
+	return nil
+}
+
+// everywhere includes IPv4, which the maps hold v4-mapped.
+var everywhere = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
 
 func replaceEntries[Key, Value comparable](m *ebpf.Map, have *map[Key]Value, want map[Key]Value) (err error) {
 	for key, value := range want {

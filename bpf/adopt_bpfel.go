@@ -55,6 +55,7 @@ const (
 	adoptMapOwnersV1        = "owners_v1"
 	adoptMapPublishedV1     = "published_v1"
 	adoptMapRangesV1        = "ranges_v1"
+	adoptMapRevokedV1       = "revoked_v1"
 	adoptMapSourcesV1       = "sources_v1"
 	adoptProgAdoptedIn      = "adopted_in"
 	adoptProgAdoptedOut     = "adopted_out"
@@ -126,6 +127,7 @@ type adoptMapSpecs struct {
 	OwnersV1    *ebpf.MapSpec `ebpf:"owners_v1"`
 	PublishedV1 *ebpf.MapSpec `ebpf:"published_v1"`
 	RangesV1    *ebpf.MapSpec `ebpf:"ranges_v1"`
+	RevokedV1   *ebpf.MapSpec `ebpf:"revoked_v1"`
 	SourcesV1   *ebpf.MapSpec `ebpf:"sources_v1"`
 }
 
@@ -171,6 +173,7 @@ type adoptMaps struct {
 	OwnersV1    *ebpf.Map `ebpf:"owners_v1"`
 	PublishedV1 *ebpf.Map `ebpf:"published_v1"`
 	RangesV1    *ebpf.Map `ebpf:"ranges_v1"`
+	RevokedV1   *ebpf.Map `ebpf:"revoked_v1"`
 	SourcesV1   *ebpf.Map `ebpf:"sources_v1"`
 }
 
@@ -188,6 +191,7 @@ func (m *adoptMaps) Close() error {
 		m.OwnersV1,
 		m.PublishedV1,
 		m.RangesV1,
+		m.RevokedV1,
 		m.SourcesV1,
 	)
 }

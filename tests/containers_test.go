@@ -263,6 +263,17 @@ func TestComposePeersAndPublishedPorts(t *testing.T) {
 	h.ann.does("sbxd allow project-agent-1 stranger:8000")
 	require.Equal(t, "a page\na page\n", h.host(in+"stranger fetch http://agent:8000/; "+in+"agent fetch http://stranger:8000/"))
 
+	// A deny cuts a connection that came in, and leaves those of other peers.
+	h.host("docker exec -d project-agent-1 nc -ll -p 8002 -e sh -c 'while echo tick; do sleep 0.1; done'")
+	h.awaitOutput(in+"agent cat /proc/net/tcp /proc/net/tcp6", ":1F42 ")
+	for _, peer := range []string{"stranger", "db"} {
+		h.host(fmt.Sprintf(`docker exec -d project-%s-1 sh -c 'sleep 1000 | { nc agent 8002 >/tmp/got; touch /tmp/cut; }'`, peer))
+		h.awaitOutput(in+peer+" cat /tmp/got || true", "tick")
+	}
+	h.ann.does("sbxd deny project-agent-1 stranger")
+	h.awaitOutput(in+"stranger ls /tmp", "cut")
+	require.Equal(t, "got\n", h.host(in+"db ls /tmp"))
+
 	// A published port answers the host and the world, and no other does.
 	require.Equal(t, "a page\n", h.host("curl -fsS localhost:18080"))
 	h.onTheInternet(fmt.Sprintf("curl -fsS -m 10 %s:18080", lab.Host4))

@@ -31,6 +31,9 @@ struct port_key {
 MAP(BPF_MAP_TYPE_LPM_TRIE, sources_v1, struct source_key, enum admission, 4096);
 MAP(BPF_MAP_TYPE_HASH, published_v1, struct port_key, __u8, 1 << 17);
 
+/* Who was admitted under an earlier policy. A connection of theirs lasts only if it would be admitted again. */
+MAP(BPF_MAP_TYPE_LPM_TRIE, revoked_v1, struct source_key, __u8, 4096);
+
 /* The sockets that have sent a SYN. Any other TCP socket was accepted. */
 MAP(BPF_MAP_TYPE_SK_STORAGE, clients_v1, int, __u8, 0);
 
@@ -65,6 +68,34 @@ static __always_inline bool is_from_client(struct __sk_buff *skb, const struct p
 	return is_syn(p);
 }
 
+static __always_inline bool is_admitted(const struct packet *p)
+{
+	struct source_key source = { .bits = 128, .addr = p->key.remote.addr };
+	struct port_key port = { .port = p->key.local_port, .proto = p->key.remote.proto };
+	struct port_key every = { .proto = p->key.remote.proto };
+	enum admission *admission = bpf_map_lookup_elem(&sources_v1, &source);
+
+	if (admission && *admission != ADMIT_PUBLISHED)
+		return *admission == ADMIT_ALL;
+	return bpf_map_lookup_elem(&published_v1, &port) || bpf_map_lookup_elem(&published_v1, &every);
+}
+
+static __always_inline bool is_revoked(const struct packet *p)
+{
+	struct source_key source = { .bits = 128, .addr = p->key.remote.addr };
+
+	return bpf_map_lookup_elem(&revoked_v1, &source) && !is_admitted(p);
+}
+
+/* Resets both ends of a connection that came in, in place of sending one of its packets. */
+static __always_inline int cut(struct __sk_buff *skb, const struct packet *p)
+{
+	skb->mark = MARK_GATED; /* So the copy is turned round. */
+	if (!(p->flags & TCP_RST) && write_reset(skb, p, INBOUND, p->ack, p->seq))
+		bpf_clone_redirect(skb, skb->ifindex, 0);
+	return write_reset(skb, p, OUTBOUND, p->seq, p->ack) ? TC_ACT_OK : TC_ACT_SHOT;
+}
+
 SEC("tc")
 int adopted_out(struct __sk_buff *skb)
 {
@@ -80,24 +111,12 @@ int adopted_out(struct __sk_buff *skb)
 		if (skb->mark == MARK_GATED && p.flags & TCP_RST)
 			return turn_round(skb);
 		if (!is_from_client(skb, &p) && !bpf_map_lookup_elem(&flows_v1, &p.key))
-			return TC_ACT_OK;
-	} else if (bpf_map_lookup_elem(&callers_v1, &p.key)) {
+			return is_revoked(&p) ? cut(skb, &p) : TC_ACT_OK;
+	} else if (bpf_map_lookup_elem(&callers_v1, &p.key) && !is_revoked(&p)) {
 		return TC_ACT_OK;
 	}
 	skb->mark = MARK_GATED;
 	return TO_GATE;
-}
-
-static __always_inline bool is_admitted(const struct packet *p)
-{
-	struct source_key source = { .bits = 128, .addr = p->key.remote.addr };
-	struct port_key port = { .port = p->key.local_port, .proto = p->key.remote.proto };
-	struct port_key every = { .proto = p->key.remote.proto };
-	enum admission *admission = bpf_map_lookup_elem(&sources_v1, &source);
-
-	if (admission && *admission != ADMIT_PUBLISHED)
-		return *admission == ADMIT_ALL;
-	return bpf_map_lookup_elem(&published_v1, &port) || bpf_map_lookup_elem(&published_v1, &every);
 }
 
 /* Says whether a datagram is for the resolver's socket. */

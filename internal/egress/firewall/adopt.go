@@ -45,6 +45,7 @@ type adopted struct {
 	ruled      *netipx.IPSet                // the addresses that rules name as peers
 	peers      map[policy.Name][]netip.Addr // as last resolved
 	resolved   time.Time
+	admitted   netipx.IPSetBuilder // all who have ever been named, and so may have a connection
 }
 
 func (f *Firewall) startAdopted(steps *undo.Stack) error {

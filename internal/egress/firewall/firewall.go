@@ -235,6 +235,9 @@ func (f *Firewall) SetPolicy(p *policy.Policy, inForce func()) error {
 	f.mu.Lock()
 	rangesErr := f.installRanges()
 	f.staleRanges = rangesErr != nil
+	if f.adopted != nil {
+		err = errors.Join(err, f.cutCallers())
+	}
 	f.mu.Unlock()
 	if f.adopted != nil {
 		err = errors.Join(err, f.grantHostsFile())

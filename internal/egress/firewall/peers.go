@@ -96,6 +96,9 @@ func (f *Firewall) admit(ranges []policy.Range) error {
 	const most = 1000 // each is a rule that a new connection passes
 	a.inside.Named = setOf(&named).Prefixes()
 	a.inside.Named = a.inside.Named[:min(len(a.inside.Named), most)]
+	for _, prefix := range a.inside.Named {
+		a.admitted.AddPrefix(prefix)
+	}
 	if !a.FromHost {
 		strangers.AddSet(a.neighbours)
 	}
@@ -107,6 +110,18 @@ func (f *Firewall) admit(ranges []policy.Range) error {
 		a.inside.Published = append(a.inside.Published, nft.Port{Number: port.Number, Protocol: uint8(port.Protocol)})
 	}
 	return a.programs.Admit(bpf.Admission{Named: a.inside.Named, Strangers: a.inside.Strangers, Published: a.Published})
+}
+
+// cutCallers ends the connections that came in from those who are no longer admitted. It follows only a change of
+// policy, so that a lookup that fails for a moment cuts nobody. The caller holds f.mu.
+func (f *Firewall) cutCallers() error {
+	a := f.adopted
+	var revoked netipx.IPSetBuilder
+	revoked.AddSet(setOf(&a.admitted))
+	for _, prefix := range a.inside.Named {
+		revoked.RemovePrefix(prefix)
+	}
+	return a.programs.Revoke(setOf(&revoked).Prefixes())
 }
 
 func setOf(b *netipx.IPSetBuilder) *netipx.IPSet {
