@@ -319,7 +319,10 @@ func TestAGuardedContainerFailsClosedAndLeavesNothing(t *testing.T) {
 	h.host("docker exec app fetch http://allowed.test/")
 	h.serve()
 
+	h.ann.does(fmt.Sprintf("sbxd allow app %s:%d", lab.Shared4, lab.BannerPort))
+	h.host(fmt.Sprintf("docker exec app nc -w1 %s %d", lab.Shared4, lab.BannerPort))
 	require.NoError(t, syscall.Kill(h.guardOf(4201, "app"), syscall.SIGKILL))
+	require.NoError(t, h.AwaitCleanUp())
 	h.host("docker network connect later app")
 	before := h.Origin.Contacts()
 	h.cannot("docker exec app fetch https://denied.test/", "")

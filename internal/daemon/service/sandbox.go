@@ -173,6 +173,7 @@ func (s *service) cleanUp(id string) {
 	for _, step := range []func() error{
 		func() error { return cgroup.Remove(id) }, // first, so that no process outlives its firewall
 		func() error { return firewall.Remove(id) },
+		func() error { return bpf.SealAdopted(filepath.Join(s.paths.Pins(), id)) }, // another engine's container may still run
 		func() error { return os.RemoveAll(filepath.Join(s.paths.Pins(), id)) },
 		func() error { return disk.RemoveAll(filepath.Join(s.paths.Scratch(), id)) },
 		func() error { return os.RemoveAll(filepath.Join(s.paths.Live(), id)) },

@@ -66,6 +66,13 @@ func (f *Firewall) startAdopted(steps *undo.Stack) error {
 			}
 			return err
 		}, Release: func() error { return a.programs.Close() }},
+		undo.Step{Name: "pins", Do: func() error {
+			// A pod is not sealed: its node starts another guard, and would restart it if a probe failed meanwhile.
+			if f.config.PinDir == "" || a.FromHost {
+				return nil
+			}
+			return a.programs.Pin(f.config.PinDir)
+		}},
 		undo.Step{Name: "nftables", Do: func() (err error) { f.nft, err = nft.DialIn(namespace); return err }, Release: func() error { return f.nft.Close() }},
 		undo.Step{Name: "netlink", Do: func() (err error) {
 			const groups = unix.RTMGRP_LINK | unix.RTMGRP_IPV4_IFADDR | unix.RTMGRP_IPV6_IFADDR | unix.RTMGRP_IPV4_ROUTE | unix.RTMGRP_IPV6_ROUTE
