@@ -66,6 +66,8 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 		"env -i /usr/bin/curl -sS --cacert /dev/.sbxd-trust/ca.pem --capath /etc/ssl/certs https://api.test/; "+
 		"docker exec app cat /usr/local/share/ca-certificates/sbxd.crt | openssl x509 -noout -subject_hash | xargs -I{} docker exec app ls /etc/ssl/certs/{}.0"), "hello")
 
+	h.host("docker rename app old; docker run --rm --name app --runtime sbxd base true; docker rename old app")
+
 	asking := h.Command("docker", "exec", "app", "fetch", "https://asked.test/")
 	require.NoError(t, asking.Start())
 	ann.awaitOutput("sbxd audit --denied 4201/app", "asked.test")

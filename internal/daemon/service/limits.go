@@ -20,9 +20,11 @@ func (s *service) register(job *supervisor.Job, limits config.Limits) (err error
 				"the administrator's limit on your running sandboxes is %d; end one with `sbxd stop`", limits.Sandboxes)
 		}
 	}
-	job.PinDir, err = s.makePinDir(job.Spec.ID)
-	if err != nil {
-		return err
+	if job.PinDir == "" { // a guard tries again if its name is taken
+		job.PinDir, err = s.makePinDir(job.Spec.ID)
+		if err != nil {
+			return err
+		}
 	}
 	job.Spec.Name, err = s.claim(job)
 	return err
