@@ -100,6 +100,26 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	require.False(t, h.Origin.Saw("above.test"))
 }
 
+func TestKeysStayOutOfAGuardedContainer(t *testing.T) {
+	h := newEngineHost(t).withDocker("")
+	ann, dir := h.ann, h.ann.home+"/keys"
+	const run = "docker run --rm --runtime sbxd "
+	set := func(source string) string {
+		return `echo '{"credentials": {"k": {"env": ["K"], "inject": [{"on": "api.test"}]}}, "secrets": {"k": ` + source + `}}' >~/p.json
+			sbxd policy set agent --policy ~/p.json --use-secret k`
+	}
+	ann.does(`mkdir ~/keys; cd ~/keys; printf '#!/bin/sh\ntouch ~/ran; echo made-up-key-one' >get; chmod +x get; sbxd policy set agent`)
+	h.host(run + "-d --name app -v " + dir + ":/k base sleep 1000")
+	ann.cannot(set(`{"command": ["~/keys/get"]}`), "could change a key's command")
+	h.cannot(run+"-v "+dir+":/k base true", "could change a key's command")
+	require.NoFileExists(t, ann.home+"/ran")
+	h.host("docker rm -f app; " + run + "-v " + dir + ":/k:ro base true")
+
+	ann.does("echo made-up-key-one >~/keys/key; " + set(`{"file": "~/keys/key"}`))
+	h.cannot(run+"-v "+dir+":/k:ro base true", "would show the key file")
+	h.cannot(run+"-v "+dir+"/key:/k base true", "would show the key file")
+}
+
 func TestAGuardedContainerReachesTheHostAndGoesThroughTheProxy(t *testing.T) {
 	h := newEngineHost(t).withDocker("")
 	server := h.Command("busybox", "httpd", "-f", "-p", "127.0.0.1:8000")

@@ -49,11 +49,18 @@ type Container struct {
 
 // Guard starts a guard for a container that is about to be made. The answer is Guarding. The client then sends Adopt.
 type Guard struct {
-	Container Container `json:"container" since:"4"`
-	Engine    string    `json:"engine" since:"4"`
-	Name      string    `json:"name" since:"4"`             // the engine's
-	Policy    string    `json:"policy,omitempty" since:"4"` // NAME, or from root USER/NAME; with none, nothing is allowed
-	Command   []Bytes   `json:"command,omitempty" since:"4"`
+	Container Container   `json:"container" since:"4"`
+	Engine    string      `json:"engine" since:"4"`
+	Name      string      `json:"name" since:"4"`             // the engine's
+	Policy    string      `json:"policy,omitempty" since:"4"` // NAME, or from root USER/NAME; with none, nothing is allowed
+	Command   []Bytes     `json:"command,omitempty" since:"4"`
+	Mounts    []HostMount `json:"mounts,omitempty" since:"4"`
+}
+
+// HostMount is a file or directory of the host's that a container has.
+type HostMount struct {
+	Source   Bytes `json:"source" since:"4"` // without symlinks
+	ReadOnly bool  `json:"read_only,omitempty" since:"4"`
 }
 
 // Adopt comes with three descriptors: a pidfd of the container's first process, which has run nothing yet, its

@@ -69,6 +69,7 @@ func (w *wrapper) prepare(conn *api.Conn, config *oci.Config, c container) error
 	event, err := conn.Ask(api.Request{Guard: &api.Guard{
 		Container: api.Container{ID: w.ID, Env: api.Convert[api.Bytes](first.Env), Home: api.Bytes(home)},
 		Engine:    c.engine, Name: c.name, Policy: cmp.Or(config.Annotations[policyAnnotation], w.policy), Command: api.Convert[api.Bytes](first.Args),
+		Mounts: hostMounts(config.Mounts),
 	}})
 	if err := cmp.Or(err, surveying.Wait()); err != nil {
 		return err

@@ -161,6 +161,16 @@ func holds(dir, path string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
 }
 
+// hostMounts lists the mounts for the guard, which knows where the keys come from.
+func hostMounts(mounts []specs.Mount) (all []api.HostMount) {
+	for _, m := range mounts {
+		if isBind(m) {
+			all = append(all, api.HostMount{Source: api.Bytes(resolved(m.Source)), ReadOnly: slices.Contains(m.Options, "ro")})
+		}
+	}
+	return all
+}
+
 func checkMounts(mounts []specs.Mount, forbidden []string) error {
 	for i, path := range forbidden {
 		forbidden[i] = resolved(path)

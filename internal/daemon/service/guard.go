@@ -46,7 +46,7 @@ func (s *service) guard(conn *api.Conn, who caller.Caller, request *api.Guard) e
 	if err1 != nil {
 		return err1
 	}
-	job := guarded.Job{Owner: owner, Container: request.Container, PeerPID: int(peer.Pid), Paths: s.paths, PinDir: named.PinDir}
+	job := guarded.Job{Owner: owner, Container: request.Container, Mounts: request.Mounts, PeerPID: int(peer.Pid), Paths: s.paths, PinDir: named.PinDir}
 	job.Record = guarded.Record{Container: request.Container.ID, Peer: int(peer.Uid), Info: api.SandboxInfo{
 		Name: named.Spec.Name, ID: id, UID: owner.UID, User: owner.Name, State: api.Starting, Created: time.Now(),
 		Command: request.Command, Engine: request.Engine, Policy: policyName,

@@ -41,6 +41,8 @@ type Config struct {
 	Credentials map[string]policy.Credential
 	Secrets     map[string]*policy.Secret
 	HostEnv     []string // the caller's variables, for the sources of keys
+	// CheckKeyFiles, if it is set, may refuse keys for what KeyFiles would return.
+	CheckKeyFiles func(secret, trusted []string) error
 
 	// Neither may block.
 	Notice func(line string)
@@ -77,7 +79,7 @@ func (c Config) keyHost() keys.Host {
 	return keys.Host{
 		Caller: c.Caller, Env: c.HostEnv, Store: keys.OpenStore(c.Paths, c.Caller.UID),
 		Transport: tokenworker.Transport{Caller: c.Caller, Cgroup: c.Cgroup, Admin: c.Admin},
-		Logins:    c.Paths.Logins(c.Caller.UID), Notice: c.Notice,
+		Logins:    c.Paths.Logins(c.Caller.UID), Notice: c.Notice, CheckFiles: c.CheckKeyFiles,
 	}
 }
 

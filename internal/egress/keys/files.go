@@ -8,6 +8,19 @@ import (
 	"sbxd/internal/policy"
 )
 
+// checkFiles records the files of the secrets, and lets the host refuse them.
+func (r *Ring) checkFiles(host Host, secrets map[string]*policy.Secret) error {
+	for _, secret := range secrets {
+		for _, part := range secret.Parts() {
+			r.recordFiles(host, part)
+		}
+	}
+	if host.CheckFiles == nil {
+		return nil
+	}
+	return host.CheckFiles(r.Files, r.Trusted)
+}
+
 // recordFiles adds what a source reads or runs to Files and Trusted.
 func (r *Ring) recordFiles(host Host, s *policy.Secret) {
 	file, used := s.File, s.Command

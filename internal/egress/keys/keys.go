@@ -44,6 +44,12 @@ type heldKey struct {
 func Open(ctx context.Context, host Host, credentials map[string]policy.Credential, secrets map[string]*policy.Secret) (*Ring, error) {
 	r := &Ring{Credentials: map[string]policy.Credential{}, keys: map[string]heldKey{}}
 	host.renewals = &r.renewals
+	// A command that the workload can change must not run even once. AWS's files are known only afterwards.
+	if host.CheckFiles != nil {
+		if err := new(Ring).checkFiles(host, secrets); err != nil {
+			return nil, err
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(credentials)) {
 		if err := r.add(ctx, host, name, credentials[name], secrets[name]); err != nil {
 			r.Close()
@@ -56,10 +62,9 @@ func Open(ctx context.Context, host Host, credentials map[string]policy.Credenti
 	}
 	r.applyUnless()
 	r.setAWSVariables(host)
-	for _, secret := range secrets {
-		for _, part := range secret.Parts() {
-			r.recordFiles(host, part)
-		}
+	if err := r.checkFiles(host, secrets); err != nil {
+		r.Close()
+		return nil, err
 	}
 	return r, nil
 }

@@ -36,6 +36,8 @@ type Host struct {
 	Transport http.RoundTripper // to token servers; nil for the default
 	Logins    string            // the directory through which the caller's sandboxes share renewals
 	Notice    func(line string) // may be nil, and must not block
+	// CheckFiles, if it is set, may refuse a Ring for its Files and Trusted.
+	CheckFiles func(files, trusted []string) error
 
 	renewals *renewals // set by Open
 }

@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -43,6 +44,7 @@ type Job struct {
 	Record    Record
 	Owner     caller.Caller // of the policy, the keys and the audit log
 	Container api.Container
+	Mounts    []api.HostMount
 	PeerPID   int
 	Paths     install.Paths
 	PinDir    string
@@ -169,8 +171,8 @@ func (s *supervisor) openGuard(ctx context.Context) error {
 		ID: info.ID, Name: info.Name, Caller: s.Owner, Paths: s.Paths, Admin: admin, Cgroup: cgroup.Of(info.ID),
 		Deny: p.Deny, Quiet: p.Quiet, Inspect: p.Inspect, OnDeny: cmp.Or(p.OnDeny, api.Explain), Credentials: p.Credentials, Secrets: p.Secrets,
 		HostEnv:     []string{"HOME=" + s.Owner.Home, "PATH=" + cmp.Or(string(p.Path), "/usr/local/bin:/usr/bin:/bin")},
-		ContainerOf: s.members.of,
-		Notice:      func(string) {}, Record: func(audit.Record) {}, // no terminal is ours
+		ContainerOf: s.members.of, CheckKeyFiles: s.checkMounts,
+		Notice: func(string) {}, Record: func(audit.Record) {}, // no terminal is ours
 	})
 	if err != nil {
 		return err
@@ -178,6 +180,22 @@ func (s *supervisor) openGuard(ctx context.Context) error {
 	s.guard.RecordRun(audit.Run{Command: api.Convert[string](info.Command)})
 	s.access, err = s.guard.Access(p.Allow)
 	return err
+}
+
+// checkMounts refuses keys that the container could read, or whose source it could change.
+func (s *supervisor) checkMounts(secret, trusted []string) error {
+	for _, m := range s.Mounts {
+		source := string(m.Source)
+		isMounted := func(path string) bool { return strings.HasPrefix(path+"/", strings.TrimSuffix(source, "/")+"/") }
+		if i := slices.IndexFunc(secret, isMounted); i >= 0 {
+			return fmt.Errorf("the mount of %s would show the key file %s; move that elsewhere, or leave the mount out", source, secret[i])
+		}
+		if !m.ReadOnly && slices.ContainsFunc(trusted, isMounted) {
+			return fmt.Errorf("through the mount of %s it could change a key's command or file; "+
+				"move that elsewhere, or make the mount read-only", source)
+		}
+	}
+	return nil
 }
 
 func (s *supervisor) adopt(request *api.Adopt, pidfd, resolvConf, hosts *os.File) error {
