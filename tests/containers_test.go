@@ -118,6 +118,10 @@ func TestKeysStayOutOfAGuardedContainer(t *testing.T) {
 	ann.does("echo made-up-key-one >~/keys/key; " + set(`{"file": "~/keys/key"}`))
 	h.cannot(run+"-v "+dir+":/k:ro base true", "would show the key file")
 	h.cannot(run+"-v "+dir+"/key:/k base true", "would show the key file")
+
+	h.host(run + "-d --name app base sleep 1000")
+	h.cannot("docker exec -e OTHER=made-up-key-one app true", "OTHER would carry the real key")
+	require.Contains(t, h.host("docker exec -e K=made-up-key-one app env"), "K=sbxdplaceholder")
 }
 
 func TestAGuardedContainerReachesTheHostAndGoesThroughTheProxy(t *testing.T) {

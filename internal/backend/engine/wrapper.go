@@ -177,5 +177,32 @@ func (w *wrapper) editExec() error {
 	if err != nil {
 		return fmt.Errorf("the container was not made by %s: %w", Name, err)
 	}
-	return oci.EditProcess(file, func(p *oci.Process) error { return cmp.Or(checkCapabilities(p.Capabilities), changes.apply(p)) })
+	return oci.EditProcess(file, func(p *oci.Process) error {
+		if err := cmp.Or(checkCapabilities(p.Capabilities), changes.apply(p)); err != nil {
+			return err
+		}
+		return w.checkEnv(p, changes)
+	})
+}
+
+// checkEnv keeps real keys out of a further process. Only the guard knows them, and without its answer the process
+// starts all the same, so that a container can still be looked into.
+func (w *wrapper) checkEnv(p *oci.Process, first changes) error {
+	conn, err := w.dial()
+	if err != nil {
+		return nil
+	}
+	defer conn.Close()
+	_ = conn.SetDeadline(time.Now().Add(5 * time.Second)) // a longer one is set already
+	event, err := conn.Ask(api.Request{Confirm: &api.Container{ID: w.ID, Env: api.Convert[api.Bytes](p.Env)}})
+	if event.Err() != nil && api.CodeOf(err) == "" { // with a code, the request did not reach the guard
+		return err
+	}
+	if event.Guarding != nil { // the policy may have gained a key since the container started
+		p.Env = slices.DeleteFunc(p.Env, func(variable string) bool {
+			name, _, _ := strings.Cut(variable, "=")
+			return slices.Contains(event.Guarding.Unset, name) && !slices.Contains(first.Set, api.Bytes(variable))
+		})
+	}
+	return nil
 }
