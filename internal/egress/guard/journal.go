@@ -12,9 +12,9 @@ import (
 type journal struct {
 	config Config
 	store  *audit.Writer
-	quiet  policy.QuietTargets
 
 	mu      sync.Mutex
+	quiet   policy.QuietTargets
 	notices audit.Notices
 	meter   audit.Meter
 
@@ -32,6 +32,14 @@ func openJournal(c Config) (*journal, error) {
 		return nil, err
 	}
 	return &journal{config: c, store: store, quiet: quiet}, nil
+}
+
+func (j *journal) setQuiet(targets []string) error {
+	quiet, err := policy.ParseQuiet(targets...)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.quiet = quiet
+	return err
 }
 
 // record returns the notice that the record caused, or "".

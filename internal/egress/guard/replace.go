@@ -15,6 +15,7 @@ import (
 // Replacement is a policy that takes the place of the one in force.
 type Replacement struct {
 	Allow, Deny []string
+	Quiet       []string
 	Inspect     bool
 	Bounds      policy.Bounds
 	Credentials map[string]policy.Credential
@@ -48,7 +49,7 @@ func (g *Guard) Replace(ctx context.Context, r Replacement) (Access, error) {
 	defer g.mu.Unlock()
 	a, old := g.attached, g.keys
 	before := a.firewall.Policy().Rules()
-	err = errors.Join(keysErr, err, a.setPolicy(access.Policy))
+	err = errors.Join(keysErr, err, g.journal.setQuiet(r.Quiet), a.setPolicy(access.Policy))
 	if g.keys = access.keys; g.keys != old {
 		a.worker.SetKeys(g.keys)
 		old.Close()

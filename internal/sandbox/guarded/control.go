@@ -105,7 +105,7 @@ func (s *supervisor) reload(ctx context.Context) error {
 	var failure error
 	s.access, failure = s.guard.Replace(ctx, guard.Replacement{
 		Allow: slices.Concat(p.Allow, s.added.Allow), Deny: slices.Concat(p.Deny, s.added.Deny), Inspect: p.Inspect, Bounds: admin.Bounds,
-		Credentials: p.Credentials, Secrets: p.Secrets,
+		Credentials: p.Credentials, Secrets: p.Secrets, Quiet: p.Quiet,
 	})
 	return errors.Join(adminErr, err, failure)
 }

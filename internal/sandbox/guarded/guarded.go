@@ -22,6 +22,8 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"sbxd/bpf"
 	"sbxd/internal/api"
 	"sbxd/internal/audit"
@@ -31,6 +33,7 @@ import (
 	"sbxd/internal/policy/stored"
 	"sbxd/internal/sys/caller"
 	"sbxd/internal/sys/cgroup"
+	"sbxd/internal/sys/disk"
 	"sbxd/internal/sys/install"
 	"sbxd/internal/sys/rpc"
 	"sbxd/internal/sys/undo"
@@ -57,6 +60,7 @@ type supervisor struct {
 	steps     undo.Stack
 	stop      func()
 	members   members
+	logging   sync.WaitGroup
 
 	mu     sync.Mutex // held by each request that may change something, and until the container is adopted
 	guard  *guard.Guard
@@ -107,6 +111,7 @@ func Main() error {
 	if err != nil {
 		api.Finish(conn, err)
 	}
+	s.logging.Wait()
 	return nil
 }
 
@@ -142,6 +147,9 @@ func (s *supervisor) start(ctx context.Context, client *api.Conn) (*os.File, err
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { client.UnixConn.Close() })()
+	if err := client.SetReadDeadline(time.Now().Add(2 * time.Minute)); err != nil {
+		return nil, err
+	}
 	request, err := api.Receive[api.Request](client)
 	files := client.TakeFiles()
 	if err != nil || request.Adopt == nil || len(files) != 3 {
@@ -172,7 +180,7 @@ func (s *supervisor) openGuard(ctx context.Context) error {
 		Deny: p.Deny, Quiet: p.Quiet, Inspect: p.Inspect, OnDeny: cmp.Or(p.OnDeny, api.Explain), Credentials: p.Credentials, Secrets: p.Secrets,
 		HostEnv:     []string{"HOME=" + s.Owner.Home, "PATH=" + cmp.Or(string(p.Path), "/usr/local/bin:/usr/bin:/bin")},
 		ContainerOf: s.members.of, CheckKeyFiles: s.checkMounts,
-		Notice: func(string) {}, Record: func(audit.Record) {}, // no terminal is ours
+		Notice: s.notice, Record: func(audit.Record) {},
 	})
 	if err != nil {
 		return err
@@ -180,6 +188,12 @@ func (s *supervisor) openGuard(ctx context.Context) error {
 	s.guard.RecordRun(audit.Run{Command: api.Convert[string](info.Command)})
 	s.access, err = s.guard.Access(p.Allow)
 	return err
+}
+
+// notice goes to the service's log, since no terminal is ours. It does not wait for that.
+func (s *supervisor) notice(line string) {
+	name := s.Record.Info.Name
+	s.logging.Go(func() { slog.Info(line, "container", name, "uid", s.Owner.UID) })
 }
 
 // checkMounts refuses keys that the container could read, or whose source it could change.
@@ -209,8 +223,8 @@ func (s *supervisor) adopt(request *api.Adopt, pidfd, resolvConf, hosts *os.File
 	if s.Record.Peer != 0 && (request.FromHost || request.Parent || request.Relayed != nil) {
 		return errors.New("only root may ask for that")
 	}
-	if i := slices.IndexFunc(All(s.Paths), func(r Record) bool { return r.Network == first.inode }); i >= 0 {
-		return errors.New("it would share the network of a container that is guarded already; give it one of its own")
+	if err := s.claimNetwork(first.inode); err != nil {
+		return err
 	}
 	if request.Parent {
 		first.cgroup = filepath.Dir(first.cgroup)
@@ -235,6 +249,20 @@ func (s *supervisor) adopt(request *api.Adopt, pidfd, resolvConf, hosts *os.File
 	if err != nil {
 		return err
 	}
-	s.Record.Network, s.Record.Info.State = first.inode, api.Running
+	s.Record.Info.State = api.Running
+	return s.Record.Save(s.Paths)
+}
+
+// claimNetwork checks and records under one lock, so that only one of two guards gets a namespace.
+func (s *supervisor) claimNetwork(inode uint64) error {
+	lock, err := disk.Lock(s.Paths.Live(), unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	if slices.ContainsFunc(All(s.Paths), func(r Record) bool { return r.Network == inode }) {
+		return errors.New("it would share the network of a container that is guarded already; give it one of its own")
+	}
+	s.Record.Network = inode
 	return s.Record.Save(s.Paths)
 }

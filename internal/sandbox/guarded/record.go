@@ -17,7 +17,7 @@ type Record struct {
 	Info      api.SandboxInfo `json:"info"`
 	Container string          `json:"container"`         // the engine's id
 	Peer      int             `json:"peer"`              // the user whose engine it is
-	Network   uint64          `json:"network,omitempty"` // the inode of its namespace, once that is guarded
+	Network   uint64          `json:"network,omitempty"` // the inode of its namespace, once the guard has claimed that
 }
 
 // Save puts the record in the directory of its sandbox.
