@@ -96,7 +96,7 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	ann.does("sbxd policy set agent --allow allowed.test,above.test")
 	h.host("docker run --rm --runtime sbxd base fetch https://allowed.test/")
 	h.cannot("docker run --rm --runtime sbxd base fetch https://above.test/", "administrator")
-	h.cannot("docker run --rm --runtime sbxd-none base fetch https://allowed.test/", "no rule")
+	h.cannot("docker run --rm --runtime sbxd-none base fetch https://allowed.test/", `(?s)no rule.*will not help\.\n`)
 	require.False(t, h.Origin.Saw("above.test"))
 }
 

@@ -106,9 +106,13 @@ func (s *server) start(with settings, files listeners) error {
 	if err != nil {
 		return err
 	}
+	notes := "/run/sbxd-info/README.md"
+	if with.Adopted {
+		notes = ""
+	}
 	s.relay = relay.Serve(relay.Config{
 		Sandbox: with.Sandbox, Router: s.router, Record: s.records.add, Begin: s.records.begin, Explain: with.Explain, Ask: with.Ask,
-		Notice: s.notice, Proxy: s.proxy, Control: control, Certificate: ca.Leaf, Keys: injector,
+		Notice: s.notice, Proxy: s.proxy, Control: control, Certificate: ca.Leaf, Keys: injector, Notes: notes,
 	}, sockets.relay)
 	time.AfterFunc(time.Second, debug.FreeOSMemory)
 	return nil

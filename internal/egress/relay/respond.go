@@ -47,9 +47,11 @@ func (x *exchange) refuse(rw http.ResponseWriter, r *http.Request) {
 		headline += ". Ask the user to run: " + command
 		advice = "If the task needs it, ask the user to run this outside the sandbox:\n  " + command
 	}
-	x.respond(rw, r, http.StatusForbidden, headline, fmt.Sprintf(
-		"sbxd blocked this request to %s (%s).\n%s\nTrying again will not help. /run/sbxd-info/README.md lists what is allowed.",
-		record.Subject(), record.Why(), advice))
+	text := fmt.Sprintf("sbxd blocked this request to %s (%s).\n%s\nTrying again will not help.", record.Subject(), record.Why(), advice)
+	if x.relay.Notes != "" {
+		text += " " + x.relay.Notes + " lists what is allowed."
+	}
+	x.respond(rw, r, http.StatusForbidden, headline, text)
 }
 
 func (x *exchange) badGateway(rw http.ResponseWriter, r *http.Request, err error) {
