@@ -36,7 +36,7 @@ func (c *Client) SetPolicy(ctx context.Context, name string, o SetPolicyOptions)
 		return err
 	}
 	if parts := leftOutOfContainers(loaded); parts != nil {
-		hooks.notice("a container gets the rules, keys and variables, and not " + strings.Join(parts, "; "))
+		hooks.notice("a container gets only the rules, keys and variables. These parts do not apply:\n  - " + strings.Join(parts, "\n  - "))
 	}
 	p := &api.Policy{
 		Allow: policy.Texts(loaded.Allow), Deny: policy.Texts(loaded.Deny), Quiet: loaded.Quiet,
@@ -58,11 +58,11 @@ func leftOutOfContainers(loaded *policy.Loader) (parts []string) {
 		has  bool
 		text string
 	}{
-		{len(loaded.Setups) > 0, "the programs that kits install, which the image must have"},
-		{len(loaded.AllowFrom) > 0, `the package feeds that "allowFrom" finds, which need --allow`},
-		{len(loaded.Files)+len(loaded.OnStart) > 0, "the files and start-up commands that answer an agent's first questions"},
-		{len(loaded.Volumes)+len(loaded.Caches) > 0, "volumes and caches, such as for a login"},
-		{!reflect.DeepEqual(run, policy.Defaults{}), `the defaults in "run"`},
+		{len(loaded.Setups) > 0, "programs that kits install (the image must have them)"},
+		{len(loaded.AllowFrom) > 0, `package registries that "allowFrom" finds (add them with --allow)`},
+		{len(loaded.Files)+len(loaded.OnStart) > 0, "files and start-up commands (an agent may ask its first-run questions)"},
+		{len(loaded.Volumes)+len(loaded.Caches) > 0, "volumes and caches (mount your own to keep a login)"},
+		{!reflect.DeepEqual(run, policy.Defaults{}), `defaults in "run"`},
 	} {
 		if part.has {
 			parts = append(parts, part.text)

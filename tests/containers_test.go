@@ -50,7 +50,7 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	ann := h.ann
 	ann.does("echo made-up-key-one | sbxd secret set TOKEN")
 	said := ann.does("sbxd policy set agent --kit claude --secret TOKEN@api.test --allow allowed.test --on-deny ask 2>&1")
-	require.Regexp(t, `(?s)not the programs that kits install.*no key is stored for anthropic`, said)
+	require.Regexp(t, `(?s)- programs that kits install.*no key is stored for anthropic.*stored the policy agent`, said)
 	h.host("docker run -d --name app --runtime sbxd base sleep 1000")
 	require.Regexp(t, `app +running in docker .* sleep 1000`, ann.does("sbxd ls"))
 	require.Regexp(t, `agent .*TOKEN.* app`, ann.does("sbxd policy ls"))
@@ -81,14 +81,15 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	require.NoError(t, held.Await())
 	require.Regexp(t, `allowed.test .* fetch`, ann.does("sbxd conns app"))
 	// A new policy cuts what it no longer allows, brings other keys, and keeps what `sbxd allow` added.
-	ann.does("sbxd policy set agent --secret TOKEN@other.test")
+	require.Regexp(t, `replaced the policy agent .* follow it: 1`, ann.does("sbxd policy set agent --secret TOKEN@other.test 2>&1"))
 	require.Error(t, download.Wait())
 	held.Open()
 	h.host("docker exec app sh -ec 'fetch https://other.test/; fetch https://asked.test/'")
 	require.Equal(t, "Bearer made-up-key-one", h.last("other.test").Header.Get("Authorization"))
 	ann.does("sbxd deny app other.test")
 	h.cannot("docker exec app fetch https://other.test/", "denied")
-	ann.does("sbxd policy rm agent")
+	require.Contains(t, h.host("sbxd policy rm ann/agent 2>&1"), "now reach nothing: 1")
+	ann.cannot("sbxd policy rm agnet", "called agnet; `sbxd policy ls`")
 	require.Regexp(t, `"rule":"asked.test".*removed|removed.*"rule":"asked.test"`, ann.does("sbxd audit --json app"))
 	h.cannot("docker run --rm --runtime sbxd base true", "no stored policy called agent")
 
@@ -122,6 +123,12 @@ func TestKeysStayOutOfAGuardedContainer(t *testing.T) {
 	h.host(run + "-d --name app base sleep 1000")
 	h.cannot("docker exec -e OTHER=made-up-key-one app true", "OTHER would carry the real key")
 	require.Contains(t, h.host("docker exec -e K=made-up-key-one app env"), "K=sbxdplaceholder")
+
+	h.host("docker rm -f app")
+	require.Regexp(t, `key file .*/gone of k is missing`, ann.does(set(`{"file": "~/gone"}`)+" 2>&1"))
+	ann.does("sbxd policy set agent --secret TOKEN@api.test")
+	h.cannot(run+"base true", "none is stored; store one")
+	require.NotContains(t, ann.does("echo made-up-key-two | sbxd secret set anthropic; sbxd policy set agent --kit claude 2>&1"), "no key is stored")
 }
 
 func TestAGuardedContainerReachesTheHostAndGoesThroughTheProxy(t *testing.T) {

@@ -2,13 +2,16 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"sbxd/client"
+	"sbxd/internal/sys/caller"
 )
 
 func setPolicyCommand() *cobra.Command {
@@ -22,7 +25,19 @@ func setPolicyCommand() *cobra.Command {
 		Args:    arguments(1, 1),
 		RunE: withClient(func(cmd *cobra.Command, c *client.Client, args []string) error {
 			o.OnNotice = func(line string) { fmt.Fprintln(cmd.ErrOrStderr(), "sbxd:", line) }
-			return c.SetPolicy(cmd.Context(), args[0], o)
+			_, existed := findPolicy(cmd.Context(), c, args[0])
+			if err := c.SetPolicy(cmd.Context(), args[0], o); err != nil {
+				return err
+			}
+			verb := "stored"
+			if existed {
+				verb = "replaced"
+			}
+			if p, found := findPolicy(cmd.Context(), c, args[0]); found {
+				o.OnNotice(fmt.Sprintf("%s the policy %s (allow rules: %d, deny rules: %d, keys: %s); running containers that follow it: %d",
+					verb, p.Name, len(p.Allow), len(p.Deny), cmp.Or(strings.Join(p.Keys, ", "), "none"), len(p.Containers)))
+			}
+			return nil
 		}),
 	}
 	registerPolicyFlags(cmd.Flags(), &o.Policy, &o.Dir)
@@ -41,6 +56,33 @@ func listPoliciesCommand() *cobra.Command {
 func removePolicyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "rm NAME...", Aliases: []string{"remove"}, Short: "Remove stored policies; their containers then reach nothing",
-		Args: arguments(1, -1), RunE: forEachName((*client.Client).RemovePolicy),
+		Args: arguments(1, -1), RunE: forEachName(removePolicy),
 	}
+}
+
+func removePolicy(c *client.Client, ctx context.Context, name string) error {
+	p, found := findPolicy(ctx, c, name)
+	err := c.RemovePolicy(ctx, name)
+	if err == nil && found {
+		fmt.Fprintf(os.Stderr, "sbxd: removed the policy %s; running containers that now reach nothing: %d\n", name, len(p.Containers))
+	}
+	return err
+}
+
+// findPolicy looks up [USER/]NAME. It serves only messages, so a failure is left for the request itself to report.
+func findPolicy(ctx context.Context, c *client.Client, text string) (client.StoredPolicy, bool) {
+	owner, _ := caller.Current()
+	user, name, qualified := strings.Cut(text, "/")
+	if qualified {
+		owner, _ = caller.Find(user)
+	} else {
+		name = text
+	}
+	all, _ := c.Policies(ctx)
+	for _, p := range all {
+		if p.UID == owner.UID && p.Name == name {
+			return p, true
+		}
+	}
+	return client.StoredPolicy{}, false
 }

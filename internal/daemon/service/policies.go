@@ -4,12 +4,15 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
 
 	"sbxd/internal/api"
+	"sbxd/internal/audit"
 	"sbxd/internal/egress/keys"
+	"sbxd/internal/policy"
 	"sbxd/internal/policy/stored"
 	"sbxd/internal/sandbox/guarded"
 	"sbxd/internal/sys/caller"
@@ -21,7 +24,7 @@ func (s *service) policies(conn *api.Conn, who caller.Caller, request *api.Polic
 		if err := stored.Open(s.paths, who.UID).Set(request.Name, *request.Policy); err != nil {
 			return err
 		}
-		return errors.Join(s.reloadGuards(who.UID, request.Name), s.noticeMissingKeys(conn, who.UID, request.Policy))
+		return errors.Join(s.reloadGuards(who.UID, request.Name), s.noticeMissingKeys(conn, who, request.Policy))
 	case request.Action == api.Remove:
 		uid, name := ownerOf(who, request.Name)
 		if err := stored.Open(s.paths, uid).Remove(name); err != nil {
@@ -64,11 +67,26 @@ func (s *service) reloadGuards(uid int, name string) error {
 	return all.Wait()
 }
 
-func (s *service) noticeMissingKeys(conn *api.Conn, uid int, p *api.Policy) error {
-	secrets, err := keys.OpenStore(s.paths, uid).List()
+func (s *service) noticeMissingKeys(conn *api.Conn, who caller.Caller, p *api.Policy) error {
+	secrets, err := keys.OpenStore(s.paths, who.UID).List()
+	hasKey := func(name string) bool {
+		c := p.Credentials[name]
+		isStored := func(s api.SecretInfo) bool { return s.Name == name || len(c.Env) > 0 && s.Name == c.Env[0] }
+		return p.Secrets[name] != nil || c.Signs() || slices.ContainsFunc(secrets, isStored)
+	}
+	replaced := map[string]bool{} // of two credentials that "unless" joins, one key is enough
+	for name, c := range p.Credentials {
+		if _, joined := p.Credentials[c.Unless]; joined && (hasKey(name) || hasKey(c.Unless)) {
+			replaced[name], replaced[c.Unless] = true, true
+		}
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.Credentials)) {
 		c := p.Credentials[name]
-		if p.Secrets[name] != nil || c.Signs() || slices.ContainsFunc(secrets, func(s api.SecretInfo) bool { return s.Name == name }) {
+		for _, file := range missingFiles(who, p.Secrets[name]) {
+			notice := fmt.Sprintf("the key file %s of %s is missing, so no container starts", audit.Printable(file), name)
+			err = errors.Join(err, api.Send(conn, api.Event{Notice: notice}))
+		}
+		if hasKey(name) || c.Optional && replaced[name] {
 			continue
 		}
 		effect := "no container starts"
@@ -79,4 +97,21 @@ func (s *service) noticeMissingKeys(conn *api.Conn, uid int, p *api.Policy) erro
 		err = errors.Join(err, api.Send(conn, api.Event{Notice: notice}))
 	}
 	return err
+}
+
+// missingFiles looks for a source's key files with the caller's rights. The source may be nil.
+func missingFiles(who caller.Caller, source *policy.Secret) (missing []string) {
+	if source == nil {
+		return nil
+	}
+	for _, part := range source.Parts() {
+		file := part.File
+		if part.GitHubApp != nil {
+			file = part.GitHubApp.KeyFile
+		}
+		if file != "" && who.Do(func() error { _, err := os.Stat(who.Expand(file)); return err }) != nil {
+			missing = append(missing, file)
+		}
+	}
+	return missing
 }

@@ -74,8 +74,14 @@ func (s *service) volume(conn *api.Conn, who caller.Caller, request *api.Volume)
 // ownerOf lets root name what is another user's as UID/NAME.
 func ownerOf(who caller.Caller, name string) (int, string) {
 	owner, rest, _ := strings.Cut(name, "/")
-	if uid, err := strconv.Atoi(owner); err == nil && who.UID == 0 && rest != "" {
+	if who.UID != 0 || rest == "" {
+		return who.UID, name
+	}
+	if uid, err := strconv.Atoi(owner); err == nil {
 		return uid, rest
+	}
+	if named, found := caller.Find(owner); found {
+		return named.UID, rest
 	}
 	return who.UID, name
 }

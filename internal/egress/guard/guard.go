@@ -41,6 +41,7 @@ type Config struct {
 	Credentials map[string]policy.Credential
 	Secrets     map[string]*policy.Secret
 	HostEnv     []string // the caller's variables, for the sources of keys
+	NoVariables bool     // HostEnv is made up, so no key can come from it
 	// CheckKeyFiles, if it is set, may refuse keys for what KeyFiles would return.
 	CheckKeyFiles func(secret, trusted []string) error
 
@@ -77,7 +78,7 @@ func Open(ctx context.Context, config Config) (*Guard, error) {
 
 func (c Config) keyHost() keys.Host {
 	return keys.Host{
-		Caller: c.Caller, Env: c.HostEnv, Store: keys.OpenStore(c.Paths, c.Caller.UID),
+		Caller: c.Caller, Env: c.HostEnv, NoVariables: c.NoVariables, Store: keys.OpenStore(c.Paths, c.Caller.UID),
 		Transport: tokenworker.Transport{Caller: c.Caller, Cgroup: c.Cgroup, Admin: c.Admin},
 		Logins:    c.Paths.Logins(c.Caller.UID), Notice: c.Notice, CheckFiles: c.CheckKeyFiles,
 	}

@@ -30,12 +30,13 @@ const (
 
 // Host is what sources may draw on. They use it with the caller's rights alone.
 type Host struct {
-	Caller    caller.Caller
-	Env       []string // the caller's
-	Store     Store
-	Transport http.RoundTripper // to token servers; nil for the default
-	Logins    string            // the directory through which the caller's sandboxes share renewals
-	Notice    func(line string) // may be nil, and must not block
+	Caller      caller.Caller
+	Env         []string // the caller's
+	NoVariables bool     // the caller is not there, so no key can come from a variable
+	Store       Store
+	Transport   http.RoundTripper // to token servers; nil for the default
+	Logins      string            // the directory through which the caller's sandboxes share renewals
+	Notice      func(line string) // may be nil, and must not block
 	// CheckFiles, if it is set, may refuse a Ring for its Files and Trusted.
 	CheckFiles func(files, trusted []string) error
 
@@ -78,6 +79,9 @@ func (h Host) defaultSource(name string, c policy.Credential) creds.Source {
 	}
 	if _, err := os.Stat(h.Store.path(c.Env[0])); err == nil && policy.CheckSecretName(c.Env[0]) == nil {
 		return h.storedSource(c.Env[0])
+	}
+	if h.NoVariables {
+		return h.storedSource(name)
 	}
 	return h.envSource(missingError{name, c.Env[0]})
 }

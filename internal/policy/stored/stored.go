@@ -144,5 +144,5 @@ func (s Store) Remove(name string) error {
 	if err := os.Remove(s.path(name)); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return s.missing(name)
+	return api.Errorf(api.NotFound, "user %d has no stored policy called %s; `sbxd policy ls` lists them", s.uid, name)
 }

@@ -179,7 +179,7 @@ func (s *supervisor) openGuard(ctx context.Context) error {
 		ID: info.ID, Name: info.Name, Caller: s.Owner, Paths: s.Paths, Admin: admin, Cgroup: cgroup.Of(info.ID),
 		Deny: p.Deny, Quiet: p.Quiet, Inspect: p.Inspect, OnDeny: cmp.Or(p.OnDeny, api.Explain), Credentials: p.Credentials, Secrets: p.Secrets,
 		HostEnv:     []string{"HOME=" + s.Owner.Home, "PATH=" + cmp.Or(string(p.Path), "/usr/local/bin:/usr/bin:/bin")},
-		ContainerOf: s.members.of, CheckKeyFiles: s.checkMounts,
+		ContainerOf: s.members.of, CheckKeyFiles: s.checkMounts, NoVariables: true,
 		Notice: s.notice, Record: func(audit.Record) {},
 	})
 	if err != nil {
