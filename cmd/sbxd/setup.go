@@ -40,11 +40,12 @@ func setupCommand() *cobra.Command {
 		return cmd
 	}
 	docker := register("docker", "Register the runtime sbxd with Docker", func(cmd *cobra.Command) (err error) {
-		if r.Policy, err = qualifyPolicy(r.Policy); err == nil {
-			err = setup.Docker(file, r, undo)
+		if r.Policy, err = qualifyPolicy(r.Policy); err != nil {
+			return err
 		}
+		did, err := setup.Docker(file, r, undo)
 		if err == nil {
-			fmt.Fprintf(cmd.ErrOrStderr(), "sbxd: %s is up to date; to have Docker read it: sudo systemctl reload docker\n", file)
+			fmt.Fprintln(cmd.ErrOrStderr(), "sbxd:", did)
 		}
 		return err
 	})
@@ -58,10 +59,19 @@ func setupCommand() *cobra.Command {
 			}
 		}
 		file := setup.PodmanFile(filepath.Join(dir, "containers"), r)
-		if err = setup.Podman(file, r, undo); err == nil && !undo {
+		_, missing := os.Stat(file)
+		if err := setup.Podman(file, r, undo); err != nil {
+			return err
+		}
+		switch {
+		case undo && missing != nil:
+			fmt.Fprintf(cmd.ErrOrStderr(), "sbxd: there is no %s, so nothing was removed\n", file)
+		case undo:
+			fmt.Fprintf(cmd.ErrOrStderr(), "sbxd: removed %s, and with it the runtime %s\n", file, r.Name)
+		default:
 			fmt.Fprintf(cmd.ErrOrStderr(), "sbxd: wrote %s; to use it: podman run --runtime %s --annotation sbxd.policy=NAME IMAGE\n", file, r.Name)
 		}
-		return err
+		return nil
 	})
 	return group("setup", "Have Docker or Podman guard containers with sbxd", docker, podman)
 }

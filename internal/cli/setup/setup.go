@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/google/renameio/v2"
 	"github.com/tailscale/hujson"
@@ -22,19 +23,50 @@ type Runtime struct {
 	Policy     string // may be empty
 }
 
-// Docker adds the runtime to a daemon.json, or removes it.
-func Docker(file string, r Runtime, undo bool) error {
+// Docker adds the runtime to a daemon.json, or removes it. It returns a sentence about what it did.
+func Docker(file string, r Runtime, undo bool) (string, error) {
 	text, err := os.ReadFile(file)
-	if errors.Is(err, fs.ErrNotExist) && undo {
-		return nil
-	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
 	}
 	edited, err := editDaemonJSON(text, r, undo)
 	if err != nil {
-		return fmt.Errorf("%s is left as it is: %w", file, err)
+		return "", fmt.Errorf("%s is left as it is: %w", file, err)
 	}
-	return write(file, edited)
+	earlier, registered := policyIn(text, r.Name)
+	if undo && !registered {
+		return fmt.Sprintf("%s has no runtime %s, so nothing was removed", file, r.Name), nil
+	}
+	did := fmt.Sprintf("registered the runtime %s in %s, with %s", r.Name, file, describePolicy(r.Policy))
+	switch {
+	case undo:
+		did = fmt.Sprintf("removed the runtime %s, which had %s, from %s", r.Name, describePolicy(earlier), file)
+	case bytes.Equal(text, edited):
+		did = fmt.Sprintf("%s has the runtime %s already, with %s", file, r.Name, describePolicy(r.Policy))
+	case earlier != "" && earlier != r.Policy:
+		did += "; it no longer has " + describePolicy(earlier)
+	}
+	return did + "; to have Docker read it: sudo systemctl reload docker", write(file, edited)
+}
+
+// policyIn returns the policy that a daemon.json gives to a runtime.
+func policyIn(text []byte, name string) (policy string, registered bool) {
+	var settings struct {
+		Runtimes map[string]struct{ RuntimeArgs []string }
+	}
+	_ = json.Unmarshal(bytes.TrimPrefix(text, []byte("\ufeff")), &settings) // it may be empty
+	entry, registered := settings.Runtimes[name]
+	if i := slices.Index(entry.RuntimeArgs, engine.PolicyOption); i >= 0 && i+1 < len(entry.RuntimeArgs) {
+		policy = entry.RuntimeArgs[i+1]
+	}
+	return policy, registered
+}
+
+func describePolicy(name string) string {
+	if name == "" {
+		return "no default policy"
+	}
+	return "the policy " + name
 }
 
 func editDaemonJSON(text []byte, r Runtime, undo bool) ([]byte, error) {

@@ -41,3 +41,18 @@ func TestPodmanGetsAFileOfItsOwn(t *testing.T) {
 	require.NoError(t, os.WriteFile(file, []byte("mine"), 0o644))
 	require.ErrorContains(t, Podman(file, sbxd, true), "is not sbxd's")
 }
+
+func TestDockerSaysWhatItDid(t *testing.T) {
+	file := t.TempDir() + "/daemon.json"
+	says := func(r Runtime, undo bool, want string) {
+		did, err := Docker(file, r, undo)
+		require.NoError(t, err)
+		require.Regexp(t, want, did)
+	}
+	says(sbxd, true, "nothing was removed")
+	require.NoFileExists(t, file)
+	says(sbxd, false, "registered .* with the policy ann/agent")
+	says(sbxd, false, "already")
+	says(Runtime{Name: sbxd.Name, Path: sbxd.Path}, false, "no default policy; it no longer has the policy ann/agent")
+	says(sbxd, true, "removed the runtime sbxd")
+}
