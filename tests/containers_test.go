@@ -56,6 +56,7 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	require.Regexp(t, `agent .*TOKEN.* app`, ann.does("sbxd policy ls"))
 	require.Empty(t, ann.person(4203, groupID).does("sbxd ls --json; sbxd policy ls --json"))
 	ann.cannot("sbxd exec app true", "app is a container of docker")
+	ann.cannot("sbxd start app", "use docker for this")
 	ann.cannot("sbxd stop app", "use docker for this")
 
 	require.Contains(t, h.host("docker exec app fetch https://api.test/"), "hello from api.test")
@@ -181,6 +182,7 @@ func TestTheTrapsOfDocker(t *testing.T) {
 		"--network container:app":                    "share the network namespace of another",
 		"--pid host":                                 "the host's pid namespace",
 		"--privileged":                               "it is privileged",
+		"--cap-add ALL":                              "--cap-add ALL",
 		"--cap-add NET_ADMIN":                        "with NET_ADMIN it could get round",
 		"--security-opt systempaths=unconfined":      "through /proc/sys",
 		"--cap-add SYS_ADMIN":                        "with SYS_ADMIN",

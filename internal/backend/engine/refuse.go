@@ -56,7 +56,7 @@ func checkCapabilities(c *specs.LinuxCapabilities) error {
 	found := Forbidden(c)
 	switch {
 	case slices.Contains(found, "SYS_MODULE") && slices.Contains(found, "SYS_ADMIN"):
-		return errors.New("it is privileged, and so could remove its firewall; leave --privileged out")
+		return errors.New("it is privileged, and so could remove its firewall; leave --privileged and --cap-add ALL out")
 	case found != nil:
 		return fmt.Errorf("with %s it could get round its firewall; leave that out of --cap-add", strings.Join(found, " and "))
 	}

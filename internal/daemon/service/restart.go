@@ -26,6 +26,9 @@ import (
 // findOwn is find for what only a sandbox's owner may do.
 func (s *service) findOwn(who caller.Caller, name string) (entry, error) {
 	e, err := s.find(who.UID, name)
+	if err == nil {
+		err = s.refuseGuarded(e)
+	}
 	if err == nil && e.uid != who.UID {
 		err = fmt.Errorf("the sandbox %s runs with the keys and rights of user %d, so only that user can start it", e.name, e.uid)
 	}
