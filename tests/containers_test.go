@@ -73,6 +73,7 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	require.NoError(t, asking.Start())
 	ann.awaitOutput("sbxd audit --denied 4201/app", "asked.test")
 	require.False(t, h.Origin.Saw("asked.test"))
+	h.awaitOutput("cat ../race.service", "notice container=app .*asked.test")
 	ann.does("sbxd allow app asked.test")
 	require.NoError(t, asking.Wait())
 

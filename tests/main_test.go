@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -89,12 +90,15 @@ func newSerialWorld(t *testing.T, sbxd string) world {
 		reports, _ := filepath.Glob(races + "*")
 		for _, file := range append(reports, l.Paths.Log()) {
 			text, _ := os.ReadFile(file)
-			assert.Empty(t, string(text), file)
+			assert.Empty(t, guardNotices.ReplaceAllString(string(text), ""), file)
 		}
 		assert.NoError(t, l.Close())
 	})
 	return world{l, t}
 }
+
+// guardNotices are the only lines that a service may log when all is well.
+var guardNotices = regexp.MustCompile(`(?m)^.* INFO notice container=.*\n`)
 
 type result struct {
 	status         int

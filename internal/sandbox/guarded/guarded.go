@@ -193,7 +193,7 @@ func (s *supervisor) openGuard(ctx context.Context) error {
 // notice goes to the service's log, since no terminal is ours. It does not wait for that.
 func (s *supervisor) notice(line string) {
 	name := s.Record.Info.Name
-	s.logging.Go(func() { slog.Info(line, "container", name, "uid", s.Owner.UID) })
+	s.logging.Go(func() { slog.Info("notice", "container", name, "uid", s.Owner.UID, "text", line) })
 }
 
 // checkMounts refuses keys that the container could read, or whose source it could change.
