@@ -14,6 +14,7 @@ APIDIFF := build/apidiff-v0.0.0-20261211212107-2c960c75c82f
 RELEASED := $(addprefix build/released/,$(shell grep -Eo '^[0-9a-f]{40}' tests/released/commits))
 ARCH ?= $(shell go env GOHOSTARCH)
 VERSION ?= $(shell scripts/version.sh)
+IMAGE ?= sbxd.internal/sbxd-kube:latest
 PREFIX ?= /usr/local
 TREE = build/stage/sbxd-$(VERSION)-linux-$(ARCH)
 INSTALL = $(if $(DESTDIR),,$(SUDO)) env PREFIX='$(PREFIX)' DESTDIR='$(DESTDIR)'
@@ -21,7 +22,7 @@ export BPF2GO_CC := clang-$(CLANG_VERSION)
 export BPF2GO_STRIP := llvm-strip-$(CLANG_VERSION)
 export BPF2GO_CFLAGS = -I/usr/include/$(shell gcc -print-multiarch)
 
-.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-containers test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
+.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-containers test-kubernetes test-daemonset image test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
 
 build:
 	go build -o build/sbxd ./cmd/sbxd
@@ -33,6 +34,11 @@ demo: build
 stage:
 	rm -rf build/stage
 	packaging/stage.sh $(TREE) $(VERSION) $(ARCH)
+
+image:
+	packaging/build.sh build/image $(VERSION) $(ARCH) sbxd-kube sbxd
+	mkdir -p dist
+	go run ./deploy/image dist/sbxd-kube-$(ARCH).tar $(IMAGE) $(ARCH) build/image/sbxd-kube build/image/sbxd
 
 package: stage $(NFPM)
 	mkdir -p dist
@@ -90,6 +96,10 @@ test-containers: deps
 	scripts/devcontainer.sh
 	$(GO_TEST) -tags containers -count=1 -timeout 20m -run "^($$(scripts/tagged.sh containers))$$" ./tests
 
+test-kubernetes: deps image
+	scripts/kubernetes.sh
+	$(GO_TEST) -tags kubernetes -count=1 -timeout 20m -run "^($$(scripts/tagged.sh kubernetes))$$" ./tests
+
 test-released: build $(APIDIFF) $(RELEASED)
 	scripts/deps.sh test
 	scripts/apidiff.sh $(APIDIFF) $(RELEASED)
@@ -128,7 +138,7 @@ generate:
 	go generate ./...
 
 lint: $(LINT)
-	go vet -tags faults,agents,containers,daily,kits,manuals,network,released,vm,work ./...
+	go vet -tags faults,agents,containers,daily,kits,kubernetes,manuals,network,released,vm,work ./...
 	$(LINT) run
 	go mod tidy -diff
 

@@ -5,21 +5,11 @@ set -euo pipefail
 
 readonly tree=$1 version=$2 arch=$3 here=${0%/*}
 readonly units=$tree/usr/lib/systemd/system
-declare -rA machines=([amd64]=x86_64 [arm64]=aarch64)
-if [[ -z ${machines[$arch]:-} ]]; then
-	echo "ARCH is $arch; sbxd builds for ${!machines[*]}" >&2
-	exit 1
-fi
-declare -a target=(CGO_ENABLED=1 "GOARCH=$arch")
-if [[ $arch != "$(go env GOHOSTARCH)" ]]; then
-	scripts/deps.sh "cross-$arch"
-	target+=("CC=${machines[$arch]}-linux-gnu-gcc")
-fi
 
 umask 022
 rm -rf "$tree"
 mkdir -p "$units/sockets.target.wants" "$tree/usr/share/doc/sbxd"
-env "${target[@]}" go build -trimpath -ldflags "-s -X main.release=$version" -o "$tree/usr/bin/sbxd" ./cmd/sbxd
+"$here/build.sh" "$tree/usr/bin" "$version" "$arch" sbxd
 ln -s sbxd "$tree/usr/bin/sbxd-runc"
 go run -trimpath -tags manuals -ldflags "-X main.release=$version" ./cmd/sbxd "$tree/usr/share"
 gzip -9n "$tree"/usr/share/man/man1/*

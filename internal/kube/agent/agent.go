@@ -87,8 +87,8 @@ func Run(ctx context.Context, o Options, output io.Writer) (err error) {
 		return err
 	}
 	defer stopServing()
-	for ctx.Err() == nil {
-		if isUninstalled(settings) { // an upgrade of the chart may call that off
+	for restored := false; ctx.Err() == nil; restored = true {
+		if _, err := settings.Get(); isUninstalled(settings) || restored && err != nil { // until the chart is back
 			changed.await(ctx, time.Hour)
 		} else if err := a.guard(ctx, settings, changed); err != nil {
 			return err
