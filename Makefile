@@ -22,7 +22,7 @@ export BPF2GO_CC := clang-$(CLANG_VERSION)
 export BPF2GO_STRIP := llvm-strip-$(CLANG_VERSION)
 export BPF2GO_CFLAGS = -I/usr/include/$(shell gcc -print-multiarch)
 
-.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-containers test-kubernetes test-daemonset image test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
+.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-containers test-kubernetes test-daemonset bench-kubernetes image test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
 
 build:
 	go build -o build/sbxd ./cmd/sbxd
@@ -100,6 +100,10 @@ test-kubernetes: deps image
 	scripts/kubernetes.sh
 	$(GO_TEST) -tags kubernetes -count=1 -timeout 20m -run "^($$(scripts/tagged.sh kubernetes))$$" ./tests
 
+bench-kubernetes: deps image
+	scripts/kubernetes.sh
+	$(GO_TEST) -tags kubernetes,measure -count=1 -timeout 30m -v -run TestMeasureACluster ./tests
+
 test-released: build $(APIDIFF) $(RELEASED)
 	scripts/deps.sh test
 	scripts/apidiff.sh $(APIDIFF) $(RELEASED)
@@ -138,7 +142,7 @@ generate:
 	go generate ./...
 
 lint: $(LINT)
-	go vet -tags faults,agents,containers,daily,kits,kubernetes,manuals,network,released,vm,work ./...
+	go vet -tags faults,agents,containers,daily,kits,kubernetes,manuals,measure,network,released,vm,work ./...
 	$(LINT) run
 	go mod tidy -diff
 

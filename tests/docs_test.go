@@ -124,7 +124,7 @@ func (h *help) unknown(line string) string {
 }
 
 // othersFlags are those of other programs, which the manual names on their own.
-var othersFlags = []string{"--preserve-env", "--no-local"}
+var othersFlags = strings.Fields("--preserve-env --no-local --profile --privileged --dns --security-opt --sbxd-policy --sbxd-runtime --no-hooks")
 
 func TestEveryCommandAndFlagInTheManualExists(t *testing.T) {
 	t.Parallel()

@@ -19,6 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"sbxd/internal/lab"
 )
@@ -35,7 +36,6 @@ type kubeHost struct {
 
 type kubeState struct {
 	node, cgroup string // directories
-	pid          int    // of the node's first process
 	agent        *lab.Cmd
 }
 
@@ -83,10 +83,9 @@ func (k kubeHost) startNode() {
 	}
 	defer must(node.InCgroup(k.cgroup)).Close()
 	require.NoError(k.t, node.Start())
-	k.pid = node.Process.Pid
 	k.t.Cleanup(func() {
 		if k.t.Failed() {
-			k.t.Log(k.finish(k.Command("sh", "-c", "cd ..; tail -n 15 agent.log run/*.d/log node/node.log; grep -h '^E' node/kubelet.log | tail -n 15")).stdout)
+			k.t.Log(k.finish(k.Command("sh", "-c", "cd ..; tail -n 8 agent.log run/*.d/log node/node.log")).stdout)
 		}
 		k.host("echo 1 >/sys/fs/cgroup" + k.cgroup + "/cgroup.kill")
 		if k.agent == nil { // whose service removes the guards' cgroups
@@ -98,29 +97,31 @@ func (k kubeHost) startNode() {
 		}
 		k.stopAgent(syscall.SIGTERM)
 	})
-	k.host(fmt.Sprint("ip link set uplink netns ", k.pid))
+	// From here on, the lab's host has the node's network.
+	network := must(os.Open(fmt.Sprintf("/proc/%d/ns/net", node.Process.Pid)))
+	defer network.Close()
+	k.host(fmt.Sprint("ip link set uplink netns ", node.Process.Pid))
+	require.NoError(k.t, k.OnHost(func() error { return unix.Setns(int(network.Fd()), unix.CLONE_NEWNET) }))
 	k.eventually(func() error {
 		return k.OnInternet(exec.Command("sh", "-ec", "ip route replace 10.244.0.0/24 via 192.0.2.2; ip route replace fd00:244::/64 via 2001:db8:ffff::2").Run)
 	})
 }
 
-// onNode returns a script that runs another in the node's network, with kubectl and Helm.
-func (k kubeHost) onNode(script string) string {
-	return fmt.Sprintf("PATH=%s/bin:$PATH exec nsenter -t %d -n sh -ec '%s'", k.node, k.pid, strings.ReplaceAll(script, "'", `'\''`))
-}
+// onNode gives a script kubectl and Helm.
+func (k kubeHost) onNode(script string) string { return "PATH=" + k.node + "/bin:$PATH; " + script }
 
 func (k kubeHost) sh(script string) string { k.t.Helper(); return k.host(k.onNode(script)) }
 
 // await runs a script until its output, errors included, matches.
 func (k kubeHost) await(script, pattern string) {
 	k.t.Helper()
-	k.awaitOutput(k.onNode("("+script+") 2>&1 || true"), pattern)
+	k.awaitOutput(k.onNode("(set +e; "+script+") 2>&1 || true"), pattern)
 }
 
 // refuses runs a script that must fail, and say why.
 func (k kubeHost) refuses(script, why string) {
 	k.t.Helper()
-	r := k.finish(k.Command("sh", "-c", k.onNode(script)))
+	r := k.finish(k.Command("sh", "-ec", k.onNode(script)))
 	assert.NotZero(k.t, r.status, script)
 	assert.Regexp(k.t, why, r.stdout+r.stderr, script)
 }

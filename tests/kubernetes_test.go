@@ -51,7 +51,7 @@ func (k kubeHost) theExampleWorks(t *testing.T) {
 		k.DNS.Set(name, "60 A "+lab.Shared4.String())
 	}
 	k.sh("kubectl apply -f " + example(t, "kubernetes") + "; kubectl wait --for condition=Complete --timeout 100s job/agent")
-	require.Regexp(t, `(?s)has only sbxdplaceholder\w+\nhello from example.com\nhello from api.example.com\n.*no rule`, k.sh("kubectl logs job/agent"))
+	require.Regexp(t, `(?s)has only sbxdplaceholder\w+\nhello from example.com\nhello from api.example.com\n.*no rule.*allow example.org in the pod's EgressPolicy`, k.sh("kubectl logs job/agent"))
 	require.Equal(t, "Bearer made-up-key", k.last("api.example.com").Header.Get("Authorization"))
 	require.Regexp(t, `^10\.244\.|fd00:244:`, k.last("example.com").Remote, "traffic keeps the pod's address")
 	require.False(t, k.Origin.Saw("example.org"))
@@ -127,7 +127,7 @@ func (k kubeHost) servicesProbesAndEveryKindOfContainer(t *testing.T) {
 			containerOf("main", "httpd -p 8001 -h /www; httpd -f -p 8000 -h /www", "readinessProbe: {httpGet: {port: 8000}, periodSeconds: 1}"))))
 	k.awaitPods("web app")
 	k.await("kubectl exec app -- fetch http://web:8080/", "a page")
-	k.refuses("kubectl exec app -- fetch http://other:8080/", "no such host|no rule")
+	k.refuses("kubectl exec app -- fetch http://other:8080/", "refused")
 	k.refuses("kubectl exec app -- fetch http://10.96.0.21:8080/", "refused")
 	require.Zero(t, k.DNS.Asked("other.default.svc.cluster.local"))
 	address := k.sh("kubectl get pod app -o jsonpath={.status.podIP}")
@@ -188,7 +188,7 @@ func (k kubeHost) whatCannotBeGuardedIsRefused(t *testing.T) {
 	k.refuses("kubectl debug guarded --image localhost/base --profile baseline", "NET_RAW")
 	for spec, why := range map[string]string{
 		"onDeny: ask": "Unsupported value", "alow: [a.test]": "unknown field", `allow: ["a b c"]`: "should match", "publish: [http]": "should match", "kits: [./mine]": "should match",
-		`credentials: {a: {inject: [{"on": a.test, header: X, query: y}]}}`: "at most one",
+		`credentials: {a: {inject: [{"on": a.test, header: X, query: key}]}}`: "at most one",
 	} {
 		k.refuses(k.applying(egressPolicy("bad", spec)), why)
 	}

@@ -47,6 +47,9 @@ type Container struct {
 	Member string `json:"member,omitempty" since:"4"`
 }
 
+// Kubernetes is the engine of pods.
+const Kubernetes = "kubernetes"
+
 // Guard starts a guard for a container that is about to be made. The answer is Guarding. The client then sends Adopt.
 type Guard struct {
 	Container Container   `json:"container" since:"4"`

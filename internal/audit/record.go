@@ -62,7 +62,7 @@ type Process struct {
 	PID  int    `json:"pid,omitempty"` // the host's
 	Comm string `json:"comm,omitempty"`
 
-	Cgroup uint32 `json:"-"` // as package bpf has it
+	Cgroup uint32 `json:"cgroup,omitempty"` // as package bpf has it; no stored record has it
 }
 
 // Traffic is the size of a connection that has ended.

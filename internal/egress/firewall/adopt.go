@@ -29,6 +29,7 @@ type Adoption struct {
 	Files     func() *dnsguard.Files // the container's resolv.conf and hosts file, which it must not be able to change
 	Published []bpf.Port             // are open to all but its neighbours
 	FromHost  bool                   // the host may connect to any port, as for a node's probes, and neighbours to the published ones
+	RulesAt   string                 // where rules are added, unless that is with `sbxd allow`
 	Relayed   []netip.Prefix         // destinations that the kernel lane cannot serve
 }
 

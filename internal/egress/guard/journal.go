@@ -48,6 +48,7 @@ func (j *journal) record(r audit.Record) string {
 	if j.config.ContainerOf != nil {
 		r.Container = j.config.ContainerOf(r.Process)
 	}
+	r.Cgroup = 0
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.store.Append(r)

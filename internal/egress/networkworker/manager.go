@@ -1,6 +1,7 @@
 package networkworker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -160,6 +161,7 @@ func (m *Manager) start(records *ledger) (*worker.Process, error) {
 		return nil, err
 	}
 	s := settings{
+		RulesAt: cmp.Or(c.Firewall.Adopted(), &firewall.Adoption{}).RulesAt,
 		Adopted: c.Firewall.Adopted() != nil, Sandbox: c.Sandbox, Rules: c.Firewall.Policy().Rules(), Explain: c.Explain, Ask: c.Ask, NameServers: c.Admin.DNS,
 		HostFiles: m.hostFiles.current(), NoProxy: c.Admin.NoProxy, CA: ca, Keys: c.Keys.Manifest(),
 	}

@@ -48,7 +48,8 @@ const (
 
 // settings are all that a worker knows.
 type settings struct {
-	Adopted      bool // it dials from inside the namespace
+	RulesAt      string // as the relay has it
+	Adopted      bool   // it dials from inside the namespace
 	Sandbox      string
 	Rules        policy.Rules
 	Explain, Ask bool

@@ -112,7 +112,7 @@ func (s *server) start(with settings, files listeners) error {
 	}
 	s.relay = relay.Serve(relay.Config{
 		Sandbox: with.Sandbox, Router: s.router, Record: s.records.add, Begin: s.records.begin, Explain: with.Explain, Ask: with.Ask,
-		Notice: s.notice, Proxy: s.proxy, Control: control, Certificate: ca.Leaf, Keys: injector, Notes: notes,
+		Notice: s.notice, Proxy: s.proxy, Control: control, Certificate: ca.Leaf, Keys: injector, Notes: notes, RulesAt: with.RulesAt,
 	}, sockets.relay)
 	time.AfterFunc(time.Second, debug.FreeOSMemory)
 	return nil

@@ -76,6 +76,7 @@ type Config struct {
 	Record      func(audit.Record)
 	Begin       func(audit.Record) (end func()) // brackets the forwarding of a request; end follows its record
 	Explain     bool                            // answer a refused request with a 403, not a reset
+	RulesAt     string                          // where rules are added, unless that is with `sbxd allow`
 	Notes       string                          // the file in the sandbox that lists what is allowed; may be empty
 	Ask         bool                            // first hold it, in case the user allows it
 	Notice      func(string)

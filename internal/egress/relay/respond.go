@@ -43,7 +43,10 @@ func (x *exchange) refuse(rw http.ResponseWriter, r *http.Request) {
 	record.Sandbox = x.relay.Sandbox
 	headline := fmt.Sprintf("Blocked by sbxd: %s (%s)", record.Subject(), record.Why())
 	advice := "No rule can allow this as it is."
-	if command := record.Advice(); command != "" {
+	if x.relay.RulesAt != "" && record.Remedy != "" {
+		advice = fmt.Sprintf("If the task needs it, ask the user to allow %s in %s.", audit.Printable(record.Remedy), x.relay.RulesAt)
+		headline += ". " + advice
+	} else if command := record.Advice(); command != "" {
 		headline += ". Ask the user to run: " + command
 		advice = "If the task needs it, ask the user to run this outside the sandbox:\n  " + command
 	}

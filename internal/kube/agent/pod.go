@@ -178,7 +178,7 @@ func (p *pod) startGuard(ctx context.Context) (*api.Guarding, error) {
 	}
 	defer hangUp()
 	event, err := conn.Ask(api.Request{Guard: &api.Guard{
-		Container: api.Container{ID: p.id}, Engine: "kubernetes", Name: p.Pod.Namespace + "." + p.Pod.Name, Policy: p.policy.stored,
+		Container: api.Container{ID: p.id}, Engine: api.Kubernetes, Name: p.Pod.Namespace + "." + p.Pod.Name, Policy: p.policy.stored,
 	}})
 	if err != nil || event.Guarding == nil {
 		return nil, cmp.Or(err, errors.New("the guard gave no answer"))

@@ -64,7 +64,8 @@ func rewrite(path string, settings *Settings) error {
 	if bytes.Equal(before, after) {
 		return nil
 	}
-	return renameio.WriteFile(path, after, 0o644, renameio.WithTempDir(filepath.Dir(filepath.Dir(path))), renameio.WithExistingPermissions())
+	// containerd does not notice a file that is moved in from another directory.
+	return renameio.WriteFile(path, after, 0o644, renameio.WithTempDir(filepath.Dir(path)), renameio.WithExistingPermissions())
 }
 
 // edit returns a list whose last plugin has the settings, or without them one that lacks the plugin. Every other byte stays.

@@ -192,6 +192,9 @@ func (s *supervisor) openGuard(ctx context.Context) error {
 
 // notice goes to the service's log, since no terminal is ours. It does not wait for that.
 func (s *supervisor) notice(line string) {
+	if strings.HasPrefix(line, "blocked ") { // the audit has it
+		return
+	}
 	name := s.Record.Info.Name
 	s.logging.Go(func() { slog.Info("notice", "container", name, "uid", s.Owner.UID, "text", line) })
 }
@@ -230,6 +233,9 @@ func (s *supervisor) adopt(request *api.Adopt, pidfd, resolvConf, hosts *os.File
 		first.cgroup = filepath.Dir(first.cgroup)
 	}
 	adoption := &firewall.Adoption{Files: followFiles(resolvConf, hosts), FromHost: request.FromHost, Relayed: request.Relayed}
+	if s.Record.Info.Engine == api.Kubernetes {
+		adoption.RulesAt = "the pod's EgressPolicy"
+	}
 	if request.FromHost && balancesSockets(first.cgroup) {
 		adoption.Relayed = append(adoption.Relayed, firewall.PrivateRanges()...)
 	}
