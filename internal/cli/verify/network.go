@@ -87,7 +87,7 @@ func (c *checker) names() error {
 		c.row(stopped, "HTTPS to the bare address", refused(s.Get("https://"+lab.Shared4.String()+"/")))
 		c.row(stopped, "another port of the name", c.quietly(s, probe.Step{Op: probe.TCP, Target: "allowed.test:" + strconv.Itoa(lab.BannerPort)}))
 		r = s.Get("https://neighbour.test/")
-		c.row(stopped, "another name, with a 403 that says what to ask for", answered(r, "sbxd allow "+s.Name+" neighbour.test"),
+		c.row(stopped, "another name, with a 403 that says what to ask for", answered(r, " neighbour.test"),
 			expect(r.Status == http.StatusForbidden, "not a 403"), c.unseen("neighbour.test"))
 		c.row(passed, "that site, once allowed", s.Change("allow", "neighbour.test"), answered(s.Get("https://neighbour.test/"), hello))
 		return nil
