@@ -37,6 +37,13 @@ func storedName(namespace, name string) string {
 	return fmt.Sprintf("p%.16x", sha256.Sum256([]byte(namespace+"/"+name)))
 }
 
+// keyName is the service's name for a key. It changes with the Secret: keys are stored before their policy, and a guard
+// must not send the new Secret where the old one went.
+func keyName(stored string, source egresspolicy.Source) string {
+	ref := source.SecretKeyRef
+	return fmt.Sprintf("%s-%.16x", stored, sha256.Sum256([]byte(source.Name+"/"+ref.Name+"/"+ref.Key)))
+}
+
 // followed is one policy.
 type followed struct {
 	*policies
@@ -167,7 +174,7 @@ func (f *followed) plan(ctx context.Context, watched *cluster.Watched[egresspoli
 			delete(wanted.policy.Credentials, source.Name)
 			continue
 		}
-		name := fmt.Sprintf("%s-%.8x", f.stored, sha256.Sum256([]byte(source.Name)))
+		name := keyName(f.stored, source)
 		wanted.keys[name], wanted.policy.Secrets[source.Name] = key, &policy.Secret{Stored: name}
 	}
 	return wanted, state
