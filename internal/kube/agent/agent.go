@@ -154,12 +154,17 @@ func (a *agent) prepareNode() (*os.File, error) {
 
 // chain keeps the plugin in the node's network, and opens the node to pods once it is.
 func (a *agent) chain() error {
+	ctx, cancel := context.WithTimeout(a.ctx, 5*time.Second)
+	defer cancel()
+	if !a.chained.Load() { // with the wrong socket, the plugin would refuse every pod, labelled or not
+		if err := a.runtime.Check(ctx); err != nil {
+			return fmt.Errorf("ask containerd at %s (the chart's node.containerd says where): %w", a.Containerd, err)
+		}
+	}
 	err := cni.Install(a.CNIConfig, cni.Settings{Containerd: a.Containerd, AgentLock: a.lockFile()})
 	if a.chained.Store(err == nil); err != nil || a.Taint == "" || !a.connected.Load() {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(a.ctx, 5*time.Second)
-	defer cancel()
 	if err := a.cluster.Untaint(ctx, a.Node, a.Taint); err != nil {
 		return fmt.Errorf("remove the taint %s: %w", a.Taint, err)
 	}

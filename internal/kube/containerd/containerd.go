@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	containers "github.com/containerd/containerd/api/services/containers/v1"
+	namespaces "github.com/containerd/containerd/api/services/namespaces/v1"
 	sandboxes "github.com/containerd/containerd/api/services/sandbox/v1"
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"google.golang.org/grpc"
@@ -25,8 +27,19 @@ func Connect(socket string) (Client, error) {
 	return Client{conn}, err
 }
 
+const kubernetes = "k8s.io" // kubelet's namespace
+
 func forKubernetes(ctx context.Context) context.Context {
-	return metadata.AppendToOutgoingContext(ctx, "containerd-namespace", "k8s.io")
+	return metadata.AppendToOutgoingContext(ctx, "containerd-namespace", kubernetes)
+}
+
+// Check fails unless this is a containerd that kubelet uses.
+func (c Client) Check(ctx context.Context) error {
+	list, err := namespaces.NewNamespacesClient(c).List(ctx, &namespaces.ListNamespacesRequest{})
+	if err == nil && !slices.ContainsFunc(list.GetNamespaces(), func(n *namespaces.Namespace) bool { return n.GetName() == kubernetes }) {
+		err = errors.New("it runs no pods")
+	}
+	return err
 }
 
 // Pod is a pod as kubelet has asked for it.
