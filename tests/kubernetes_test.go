@@ -200,6 +200,7 @@ func (k kubeHost) whatCannotBeGuardedIsRefused(t *testing.T) {
 	k.apply(egressPolicy("theirs", keyFor("theirs")))
 	k.refuses(k.applying(egressPolicy("theirs", strings.Replace(keyFor("theirs"), "api.test", "anns.test", 1)))+" --as ann", "you may not read the Secret theirs")
 	k.refuses("kubectl get secrets -n kube-system --as system:serviceaccount:default:sbxd-agent", "forbidden")
+	k.refuses(helmInstall+" --set 'secretNamespaces={}'", "secretNamespaces") // which is one empty name, and must not mean all
 
 	// The node refuses too.
 	k.sh("kubectl delete validatingadmissionpolicybinding sbxd-pods")
@@ -279,6 +280,17 @@ func (k kubeHost) everyFailureEndsClosed(t *testing.T) {
 	opens("absent")
 	k.startAgent()
 	awaitOpen("absent")
+
+	// A pod that the CNI plugin has missed is closed once the agent is back, though it has no policy.
+	k.stopAgent(syscall.SIGTERM)
+	k.host("cp ../node/network.conflist ../node/net.d")
+	k.apply(idlePod("missed", "missing"))
+	k.awaitPods("missed")
+	k.sh("kubectl exec missed -- fetch http://missed.test/")
+	k.startAgent()
+	k.await("kubectl describe pod missed", "the network stays closed")
+	k.refuses("kubectl exec missed -- busybox timeout 2 fetch http://missed.test/", "exit code")
+	k.sh("kubectl delete pod missed")
 
 	// containerd drops a plugin that is slow, and runs the pod without it.
 	require.NoError(t, k.agent.Process.Signal(syscall.SIGSTOP))

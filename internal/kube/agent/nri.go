@@ -62,15 +62,17 @@ func (a *agent) find(sandbox *nri.PodSandbox, members map[string]member) (*pod, 
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if p := a.pods[sandbox.Id]; p != nil || a.ctx.Err() != nil {
-		return p, a.ctx.Err()
+	if p := a.pods[sandbox.Id]; p != nil {
+		return p, nil
+	} else if a.ctx.Err() != nil {
+		return nil, errors.New("this node's agent is stopping")
 	}
 	pause, err := openProcess(int(sandbox.Pid))
 	if err != nil {
 		return nil, err
 	}
 	p := &pod{
-		agent: a, id: sandbox.Id, pause: pause, ownGroup: hasOwnCgroup(sandbox.GetLinux().GetCgroupParent(), sandbox.Uid),
+		agent: a, id: sandbox.Id, pause: pause, pid: int(sandbox.Pid), ownGroup: hasOwnCgroup(sandbox.GetLinux().GetCgroupParent(), sandbox.Uid),
 		changed: newSignal(), failure: errNotYet, members: members,
 	}
 	p.reporter = a.newReporter(sandbox.Id, progress{Pod: cluster.Pod{Namespace: sandbox.Namespace, Name: sandbox.Name, UID: sandbox.Uid}, Policy: name})

@@ -18,6 +18,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/egress/trust"
 	"sbxd/internal/kube/cluster"
+	"sbxd/internal/kube/cni"
 )
 
 // pod is a labelled pod. A goroutine keeps it guarded for as long as its first process lives.
@@ -26,6 +27,8 @@ type pod struct {
 	*reporter
 	id       string // of its sandbox
 	pause    *os.File
+	pid      int  // of that
+	closed   bool // by closeIfRunning
 	ownGroup bool // the cgroup above that process's is the pod's
 	changed  signal
 	policy   *followed
@@ -41,7 +44,10 @@ type member struct {
 	pid  int
 }
 
-var errNotYet = errors.New("its guard is starting")
+var (
+	errNotYet = errors.New("its guard is starting")
+	errOpen   = errors.New("the network may be open, and cannot be closed")
+)
 
 func openProcess(pid int) (*os.File, error) {
 	fd, err := unix.PidfdOpen(pid, 0)
@@ -89,7 +95,10 @@ func (p *pod) keepGuarded() {
 			})
 			p.setFailure(errNotYet)
 		} else if !errors.Is(err, cluster.ErrUnknown) && !p.hasEnded() && ctx.Err() == nil {
-			p.warn("NotGuarded", "the network stays closed: "+err.Error())
+			if !errors.Is(err, errOpen) {
+				err = fmt.Errorf("the network stays closed: %w", err)
+			}
+			p.warn("NotGuarded", err.Error())
 		}
 		if err != nil || !p.hasEnded() {
 			p.changed.await(ctx, time.Second)
@@ -113,7 +122,9 @@ func (p *pod) findOrStartGuard(ctx context.Context) (string, error) {
 	defer cancel()
 	needs, err := p.confirm(ctx, api.Container{})
 	if api.CodeOf(err) == api.NoSandbox {
-		needs, err = p.startGuard(ctx)
+		if err = p.closeIfRunning(); err == nil {
+			needs, err = p.startGuard(ctx)
+		}
 	}
 	if err != nil {
 		return "", err
@@ -130,6 +141,38 @@ func (p *pod) findOrStartGuard(ctx context.Context) (string, error) {
 		_ = p.join(ctx, m) // One that has ended needs no hooks, and without them the gate passes nothing.
 	}
 	return needs.ID, nil
+}
+
+// closeIfRunning is for a pod whose containers started without us. The CNI plugin may have missed it too, and its guard
+// may be long in coming.
+func (p *pod) closeIfRunning() error {
+	p.state.Lock()
+	running := len(p.members) > 0
+	p.state.Unlock()
+	if !running || p.closed || p.Guard != "" { // a guard's filters outlast it
+		return nil
+	}
+	network, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", p.pid))
+	if err != nil {
+		return fmt.Errorf("%w: %w", errOpen, err)
+	}
+	defer network.Close()
+	its, err1 := network.Stat()
+	nodes, err2 := os.Stat("/proc/self/ns/net")
+	switch {
+	case err1 != nil || err2 != nil:
+		err = cmp.Or(err1, err2)
+	case os.SameFile(its, nodes):
+		err = errors.New("it is the node's")
+	case unix.PidfdSendSignal(int(p.pause.Fd()), 0, nil, 0) != nil: // so the number may be another's
+		err = errors.New("the pod has ended")
+	default:
+		err = cni.Close(network)
+	}
+	if p.closed = err == nil; err != nil {
+		return fmt.Errorf("%w: %w", errOpen, err)
+	}
+	return nil
 }
 
 // confirm fails unless the pod is guarded.

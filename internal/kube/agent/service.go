@@ -73,6 +73,9 @@ func (s service) each(ctx context.Context, request api.Request, files []*os.File
 		use(event)
 		event, err = api.Receive[api.Event](conn)
 	}
+	if err != nil && ctx.Err() != nil { // which has closed the socket
+		return fmt.Errorf("the node's service has not answered in time: %w", ctx.Err())
+	}
 	return err
 }
 

@@ -84,6 +84,11 @@ func closeIfLabelled(settings Settings, args *skel.CmdArgs) error {
 		return err
 	}
 	defer namespace.Close()
+	return Close(namespace)
+}
+
+// Close drops all traffic in a network namespace, until a guard takes that on.
+func Close(namespace *os.File) error {
 	conn, err := nft.DialIn(namespace)
 	if err != nil {
 		return err
