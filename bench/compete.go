@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -134,6 +135,21 @@ func (r row) against(base row, combine func(value, base float64) float64) (float
 		return 0, false
 	}
 	return median(combined), true
+}
+
+// interval returns the bounds between which the median of the rounds' ratios lies with 95% confidence. It is the sign
+// test's, which assumes nothing of their distribution, and needs about ten rounds.
+func (r row) interval(base row) (low, high float64, ok bool) {
+	var ratios []float64
+	for i := range min(len(r.Values), len(base.Values)) {
+		ratios = append(ratios, r.Values[i]/base.Values[i])
+	}
+	n := float64(len(ratios))
+	rank := int((n+1)/2 - 0.98*math.Sqrt(n))
+	if slices.Sort(ratios); n < 10 {
+		return 0, 0, false
+	}
+	return ratios[rank-1], ratios[len(ratios)-rank], true
 }
 
 func (r row) ratio(base row) (float64, bool) {

@@ -21,16 +21,19 @@ import (
 type group struct {
 	name string
 	run  func(*bench) []table
-	// No round begins that would end after this, unless -rounds is given. Together they keep a run under ten minutes.
+	// No round begins that would end after this, unless -rounds is given.
 	allowance time.Duration
 }
 
 var groups = []group{
-	{"allow", (*bench).allow, 55 * time.Second},
+	{"paired", (*bench).paired, 60 * time.Second},
+	{"allow", (*bench).allow, 35 * time.Second},
 	{"inject", (*bench).inject, 55 * time.Second},
 	{"paths", (*bench).paths, 20 * time.Second},
 	{"lookup", (*bench).lookup, 5 * time.Second},
 	{"start", (*bench).start, 25 * time.Second},
+	{"burst", (*bench).burst, 15 * time.Second},
+	{"exec", (*bench).exec, 5 * time.Second},
 	{"open", (*bench).open, 10 * time.Second},
 	{"snapshot", (*bench).snapshot, 35 * time.Second},
 	{"build", (*bench).build, 70 * time.Second},

@@ -15,7 +15,7 @@ const (
 	resultsFile = "bench/results.json"
 	pageFile    = "docs/performance.md"
 	chartFile   = "docs/performance.svg"
-	beginMarker = "<!-- make bench writes from here -->\n"
+	beginMarker = "<!-- make bench writes the %s from here -->\n"
 	endMarker   = "<!-- to here -->\n"
 	version     = 1
 )
@@ -52,21 +52,29 @@ func (r results) table(id string) (table, bool) {
 }
 
 func (r results) write() error {
-	before, rest, _ := strings.Cut(read(pageFile), beginMarker)
-	_, after, found := strings.Cut(rest, endMarker)
-	if !found {
-		return fmt.Errorf("%s lacks the lines %q and %q, between which the results go", pageFile, beginMarker, endMarker)
-	}
-	page := fmt.Sprintf("%s%s\nMeasured on %s.\n\n![Each result as a ratio to its baseline](performance.svg)\n\n%s\n", before, beginMarker, r.Machine, r.summary())
+	var tables strings.Builder
 	for _, t := range r.tables() {
-		page += t.markdown() + "\n"
+		tables.WriteString(t.markdown() + "\n")
+	}
+	page := read(pageFile)
+	for part, text := range map[string]string{
+		"summary": fmt.Sprintf("Measured on %s.\n\n%s\n![Each result as a ratio to its baseline](performance.svg)\n\n", r.Machine, r.summary()),
+		"tables":  tables.String(),
+	} {
+		begin := fmt.Sprintf(beginMarker, part)
+		before, rest, _ := strings.Cut(page, begin)
+		_, after, found := strings.Cut(rest, endMarker)
+		if !found {
+			return fmt.Errorf("%s lacks the lines %q and %q, between which the results go", pageFile, begin, endMarker)
+		}
+		page = before + begin + "\n" + text + endMarker + after
 	}
 	data, err := json.Marshal(r)
 	if err != nil {
 		return err
 	}
 	data = []byte(strings.ReplaceAll(string(data), `{"name"`, "\n"+`{"name"`) + "\n") // a row a line, for diffs
-	return errors.Join(os.WriteFile(resultsFile, data, 0o644), os.WriteFile(pageFile, []byte(page+endMarker+after), 0o644),
+	return errors.Join(os.WriteFile(resultsFile, data, 0o644), os.WriteFile(pageFile, []byte(page), 0o644),
 		os.WriteFile(chartFile, []byte(r.chart()), 0o644))
 }
 

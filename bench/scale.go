@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -91,18 +92,30 @@ func (s *site) idleTables(id string, count int, err error) []table {
 		{"attached client", pss(p.clients)}, {"init", pss(p.inits)},
 		{"share of the service", pss(p.service)}, {"BPF maps and programs", bpfMemory(p.supervisors)},
 	} {
+		if part.size == 0 {
+			continue
+		}
 		t.Rows[0].Values[0] += part.size / float64(count)
 		t.Rows = append(t.Rows, row{Name: "of which " + part.name, Values: []float64{part.size / float64(count)}})
 	}
 	return []table{t, cpu}
 }
 
+// idleAfter is how long the detached sandboxes have been idle when they are measured.
+const idleAfter = 2 * time.Second
+
 func (b *bench) memory() []table {
 	const count = manySandboxes / 10
 	s, err := b.newSite()
 	if err == nil {
-		err = s.idle(count)
+		_, err = s.Serve(os.Stderr)
 	}
+	for i := 0; i < count && err == nil; i++ {
+		name := strconv.Itoa(i)
+		err = errors.Join(s.run(s.Sbxd("run", "-d", "--name", name, "--workspace", "none", "--allow", allowRule, "sleep", "infinity")),
+			s.run(s.Sbxd("exec", name, "getent", "ahostsv4", load.Host)))
+	}
+	time.Sleep(idleAfter)
 	return s.idleTables("memory", count, err)
 }
 
@@ -118,7 +131,7 @@ func (b *bench) scale() []table {
 	// Sandboxes load the whole kernel, so the start beside many cannot be interleaved with the start beside one.
 	start := starting
 	start.ID, start.Title = "scale-start", "At scale: start to exit of `true`"
-	starts := b.briefly(15*time.Second, start, b.starter(aloneName, nil), b.starter("50,000 rules", (*site).manyRules))
+	starts := b.briefly(15*time.Second, start, b.starter(aloneName, nil))
 
 	var crowded *site
 	crowd := b.onWebSite(crowdName, func(s *site, e *entrant) error {
@@ -150,7 +163,7 @@ func (b *bench) scale() []table {
 		works[i].ID, works[i].Title = "scale-"+w.ID, "At scale: "+strings.ToLower(w.Title[:1])+w.Title[1:]
 	}
 	traffic := b.compete(works, loaded(aloneName, load.Order{Op: load.Refused}), holder, crowd,
-		b.onWebSite("50,000 rules", func(s *site, e *entrant) error {
+		b.onWebSite(manyRulesName, func(s *site, e *entrant) error {
 			flags, err := s.manyRules()
 			return errors.Join(err, s.sandboxed(e, flags...))
 		}),

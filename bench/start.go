@@ -19,7 +19,7 @@ import (
 var starting = work{table{ID: "start", Title: "Start to exit of `true`", Unit: "ms", Per: "start"}, load.Order{Op: "start"}}
 
 func (b *bench) start() []table {
-	return b.compete([]work{starting}, b.runc(), b.starter(sbxdName, nil),
+	return b.compete([]work{starting}, b.runc(), b.starter(sbxdName, nil), b.starter(manyRulesName, (*site).manyRules),
 		b.podman("podman, no network", "none"), b.podman("podman, bridge", "bridge"))
 }
 
@@ -79,7 +79,7 @@ func (s *site) awaitCleanUp() error {
 	})
 }
 
-const makeRoot = "mkdir -p rootfs/bin; cp /bin/busybox rootfs/bin/true"
+const makeRoot = "mkdir -p rootfs/bin; cp /bin/busybox rootfs/bin/true; ln -f rootfs/bin/true rootfs/bin/sleep"
 
 // newContainerSite has a root filesystem with `true`, and the name of a cgroup that is removed afterwards.
 func (b *bench) newContainerSite() (s *site, cgroup string, err error) {
@@ -110,23 +110,44 @@ func removeCgroup(name string) error {
 	})
 }
 
+func (s *site) runc(args ...string) *lab.Cmd {
+	return s.Command("runc", append([]string{"--root", s.path("runc")}, args...)...)
+}
+
+// newBundle returns a site whose project is runc's bundle for a command.
+func (b *bench) newBundle(args ...string) (*site, error) {
+	s, cgroup, err := b.newContainerSite()
+	if err != nil {
+		return nil, err
+	}
+	if err := s.run(s.runc("spec")); err != nil {
+		return nil, err
+	}
+	return s, s.editBundle("project", func(spec *specs.Spec) {
+		spec.Process.Terminal, spec.Process.Args, spec.Linux.CgroupsPath, spec.Root.Path = false, args, cgroup, s.path("project/rootfs")
+	})
+}
+
+// copyBundle makes another, with a cgroup of its own.
+func (s *site) copyBundle(name string) error {
+	return errors.Join(os.Mkdir(s.path(name), 0o755), s.editBundle(name, func(spec *specs.Spec) { spec.Linux.CgroupsPath += "/" + name }))
+}
+
+func (s *site) editBundle(to string, edit func(*specs.Spec)) error {
+	var spec specs.Spec
+	if err := json.Unmarshal([]byte(read(s.path("project/config.json"))), &spec); err != nil {
+		return err
+	}
+	edit(&spec)
+	text, err := json.Marshal(spec)
+	return errors.Join(err, s.write(to+"/config.json", string(text)))
+}
+
 func (b *bench) runc() *entrant {
 	return b.enter(runcName, func(e *entrant) error {
-		s, cgroup, err := b.newContainerSite()
-		if err != nil {
-			return err
-		}
-		if err := s.run(s.Command("runc", "spec")); err != nil {
-			return err
-		}
-		var spec specs.Spec
-		if err := json.Unmarshal([]byte(read(s.path("project/config.json"))), &spec); err != nil {
-			return err
-		}
-		spec.Process.Terminal, spec.Process.Args, spec.Linux.CgroupsPath = false, []string{"true"}, cgroup
-		text, err := json.Marshal(spec)
-		e.do = s.timed(5, func() *lab.Cmd { return s.Command("runc", "--root", s.path("runc"), "run", "bench") }, nil)
-		return errors.Join(err, s.write("project/config.json", string(text)))
+		s, err := b.newBundle("true")
+		e.do = s.timed(5, func() *lab.Cmd { return s.runc("run", "bench") }, nil)
+		return err
 	})
 }
 

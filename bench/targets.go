@@ -7,12 +7,13 @@ import (
 
 // The rows that targets name.
 const (
-	sbxdName  = "sbxd"
-	plainName = "plain routing"
-	runcName  = "runc, no network"
-	hostName  = "the host"
-	aloneName = "1 sandbox"
-	crowdName = "200 sandboxes"
+	sbxdName      = "sbxd"
+	plainName     = "plain routing"
+	runcName      = "runc, no network"
+	hostName      = "the host"
+	aloneName     = "1 sandbox"
+	manyRulesName = "50,000 rules"
+	crowdName     = "200 sandboxes"
 )
 
 // target evaluates one table.
@@ -22,17 +23,19 @@ type target struct {
 }
 
 var targets = []target{
-	{"bulk", "0.95× plain routing", within(0.95, sbxdName, plainName)},
-	{"connect", "0.95× plain routing", within(0.95, sbxdName, plainName)},
+	{"paired-bulk", "0.97× plain routing", within(0.97, sbxdName, plainName)},
+	{"paired-connect", "0.97× plain routing", within(0.97, sbxdName, plainName)},
 	{"latency", "1.1× plain routing", within(1.1, sbxdName, plainName)},
-	{"inject-requests", "1.5× Squid", within(1.5, sbxdName, "Squid")},
+	{"inject-requests", "2× Squid", within(2, sbxdName, "Squid")},
 	{"inject-bulk", "1× nginx", within(1, sbxdName, "nginx")},
 	{"paths-latency", "1.2× one rule", within(1.2, manyPathsName, onePathName)},
 	{"lookup", "300 µs added", func(t table) (string, bool, bool) {
 		added, ok := t.row(sbxdName).against(t.Rows[0], func(value, base float64) float64 { return value - base })
 		return figure(added) + " µs", added <= 300, ok
 	}},
-	{"start", "2× runc", within(2, sbxdName, runcName)},
+	{"start", "1.2× runc", within(1.2, sbxdName, runcName)},
+	{"start", "with 50,000 rules, 2× one rule", within(2, manyRulesName, sbxdName)},
+	{"exec", "0.5× `runc exec`", within(0.5, execName, runcExecName)},
 	{"open", "1× run", within(1, openName, runName)},
 	{"stopped", "none", isNone},
 	{"snapshot", "the first adds 1.5× `cp -al`", addsAtMost(1.5, firstStartName, linkAllName)},
@@ -43,12 +46,12 @@ var targets = []target{
 	{"export-files", "12× the time", within(12, manyFilesName, fewFilesName)},
 	{"export-refs", "12× the time", within(12, manyRefsName, fewRefsName)},
 	{"caches", "none the second time", downloadsNothing},
-	{"memory", "20 MiB", func(t table) (string, bool, bool) {
+	{"memory", "10 MiB", func(t table) (string, bool, bool) {
 		values := t.row(sbxdName).Values
 		if values == nil {
 			return "", false, false
 		}
-		return figure(values[0]) + " MiB", values[0] <= 20, true
+		return figure(values[0]) + " MiB", values[0] <= 10, true
 	}},
 	{"vm-boot", "1.2× bare QEMU", within(1.2, sbxdName, bareName)},
 	{"container-bulk", "0.95× plain runc", within(0.95, sbxdName, plainRuncName)},
@@ -78,7 +81,11 @@ func (t table) row(name string) row {
 func within(limit float64, name, base string) func(table) (string, bool, bool) {
 	return func(t table) (string, bool, bool) {
 		ratio, ok := t.row(name).ratio(t.row(base))
-		return fmt.Sprintf("%.2f×", ratio), t.Rate && ratio >= limit || !t.Rate && ratio <= limit, ok
+		result := fmt.Sprintf("%.2f×", ratio)
+		if low, high, known := t.row(name).interval(t.row(base)); known {
+			result += fmt.Sprintf(" (%.2f to %.2f)", low, high)
+		}
+		return result, t.Rate && ratio >= limit || !t.Rate && ratio <= limit, ok
 	}
 }
 

@@ -6,20 +6,32 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"sbxd/bench/load"
 	"sbxd/internal/lab"
 )
 
 var (
+	bulk        = work{table{ID: "bulk", Title: "Allowed TLS, bulk", Unit: "MiB/s", Per: "GiB", Rate: true}, load.Order{Op: load.Bulk}}
 	connections = work{table{ID: "connect", Title: "New TLS connections", Unit: "connections/s", Per: "connection", Rate: true}, load.Order{Op: load.Connect}}
 	latency     = work{table{ID: "latency", Title: "Request latency, p50", Unit: "µs", Per: "request"}, load.Order{Op: load.Latency}}
 )
 
 func (b *bench) allow() []table {
-	bulk := work{table{ID: "bulk", Title: "Allowed TLS, bulk", Unit: "MiB/s", Per: "GiB", Rate: true}, load.Order{Op: load.Bulk}}
 	return b.compete([]work{bulk, connections, latency}, b.plain(), b.sandbox(),
 		b.proxy("HAProxy", haproxy, "haproxy-splice.cfg"), b.proxy("nginx", nginx, "nginx-stream.conf"), b.proxy("Squid", squid, "squid-splice.conf"))
+}
+
+// paired has many short rounds of two entrants, to tell a gap of a few percent from the noise.
+func (b *bench) paired() []table {
+	defer func(rounds int, duration time.Duration) { b.rounds, b.duration = rounds, duration }(b.rounds, b.duration)
+	b.rounds, b.duration = b.rounds*20, b.duration/5
+	works := []work{bulk, connections}
+	for i, w := range works {
+		works[i].ID, works[i].Title = "paired-"+w.ID, w.Title+", in short rounds"
+	}
+	return b.compete(works, b.plain(), b.sandbox())
 }
 
 func (b *bench) inject() []table {
