@@ -5,7 +5,7 @@ RACE ?= -race
 FUZZ_SECONDS ?= 30
 # The slowest tests that need the race detector, which test-slow runs in place of test.
 SLOW := AFaultAtAnyStep|ManyStarts|TenThousand|EveryOneOfManyShort|LargeDownload|RandomFileOperations|AReusedBaseline
-SLOW := ^Test($(SLOW)|CopyInBothDirections|GitPushWithEither|ApplyWithFullDisks|Firewalld|UFW|TheClientsExamples)
+SLOW := ^Test($(SLOW)|CopyInBothDirections|GitPushWithEither|ApplyWithFullDisks|AnIdleNetworkWorker|Firewalld|UFW|TheClientsExamples)
 
 CLANG_VERSION := 16
 LINT := build/golangci-lint-v2.15.0

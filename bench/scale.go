@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"sbxd/bench/load"
+	"sbxd/internal/egress/networkworker"
 )
 
 const (
@@ -101,9 +102,6 @@ func (s *site) idleTables(id string, count int, err error) []table {
 	return []table{t, cpu}
 }
 
-// idleAfter is how long the detached sandboxes have been idle when they are measured.
-const idleAfter = 2 * time.Second
-
 func (b *bench) memory() []table {
 	const count = manySandboxes / 10
 	s, err := b.newSite()
@@ -115,8 +113,11 @@ func (b *bench) memory() []table {
 		err = errors.Join(s.run(s.Sbxd("run", "-d", "--name", name, "--workspace", "none", "--allow", allowRule, "sleep", "infinity")),
 			s.run(s.Sbxd("exec", name, "getent", "ahostsv4", load.Host)))
 	}
-	time.Sleep(idleAfter)
-	return s.idleTables("memory", count, err)
+	time.Sleep(2 * time.Second)
+	early := s.idleTables("memory-early", count, err)[0]
+	early.Title = "Memory per sandbox just after a lookup, of 20"
+	time.Sleep(networkworker.IdleTime - 3*time.Second)
+	return append(s.idleTables("memory", count, err), early)
 }
 
 func (s *site) manyRules() ([]string, error) {

@@ -126,6 +126,12 @@ func (s *Server) start(server *dns.Server) error {
 // Close stops the server and waits for the questions under way.
 func (s *Server) Close() error {
 	s.cancel()
+	return s.Drain()
+}
+
+// Drain is Close, but first answers the questions that it has read.
+func (s *Server) Drain() error {
+	defer s.cancel()
 	var err error
 	for _, server := range s.servers {
 		err = errors.Join(err, server.Shutdown())

@@ -203,3 +203,20 @@ held = [socket.create_connection(("127.0.0.1", 8080)) for _ in range(400)]; prin
 	require.Equal(t, "2147483648\n", readFile(t, limits[0]))
 	ann.does("sbxd rm -f box")
 }
+
+func TestAnIdleNetworkWorkerEndsAndABusyOneStays(t *testing.T) {
+	w := newWorld(t)
+	ann, bob := w.team()
+	const start = "echo " + realKey + " | sbxd secret set KEY; sbxd run -d --name box --secret KEY@api.test --allow a.test"
+	const request = `sbxd exec box sh -c 'curl -fsS -H "Authorization: Bearer $KEY" https://api.test/'`
+	bob.does(start)
+	held := bob.holdsARequest("silent")
+	ann.does(start + "; " + request)
+	w.awaitEnd(must(w.NetworkWorker(ann.boxID())))
+
+	require.Equal(t, "hello from api.test\n", ann.does(request))
+	require.Equal(t, "Bearer "+realKey, w.last("api.test").Header.Get("Authorization"))
+	require.NotContains(t, ann.does("sbxd audit --json box"), `"lost"`)
+	w.Origin.Gate("silent").Open()
+	require.NoError(t, held.Wait())
+}

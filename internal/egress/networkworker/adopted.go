@@ -58,6 +58,7 @@ func (s *server) findPeers(ctx context.Context, names []policy.Name) ([]firewall
 
 // Resolve looks names up for the firewall, and starts a worker for that if none runs.
 func (m *Manager) Resolve(names []policy.Name) []firewall.Resolution {
+	m.noteUse()
 	for deadline := time.Now().Add(5 * time.Second); !m.hasWorker() && !m.isStopping() && time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		_, _ = m.wake.Write([]byte{0}) // it is closed only when we stop
 	}

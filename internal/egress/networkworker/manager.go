@@ -55,7 +55,8 @@ type Manager struct {
 	wake      *os.File // writing to it or closing it interrupts the wait for a packet
 	done      chan struct{}
 	stop      func() error
-	replaced  atomic.Bool // the worker was ended for new keys
+	replaced  atomic.Bool // the worker was ended for new keys, or as idle
+	lastUse   atomic.Pointer[time.Time]
 
 	mu      sync.Mutex      // held while a worker starts, so that it misses no change of the rules
 	current *worker.Process // nil while there is none
@@ -130,12 +131,15 @@ func (m *Manager) isStopping() bool {
 
 // runWorker starts a worker, and returns why it ended.
 func (m *Manager) runWorker() error {
-	records := newLedger(m.config.Record)
+	records := newLedger(func(r audit.Record) { m.noteUse(); m.config.Record(r) })
 	p, err := m.start(records)
 	if err != nil {
 		return err
 	}
+	ended := make(chan struct{})
+	go m.endWhenIdle(p, ended)
 	err = p.Err()
+	close(ended)
 	m.mu.Lock()
 	m.current = nil
 	m.mu.Unlock()

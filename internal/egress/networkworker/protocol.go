@@ -20,13 +20,14 @@ import (
 
 // The calls to the worker.
 const (
-	startCall     rpc.Method[settings, rpc.None]                   = "start" // it comes with the listeners
-	setRulesCall  rpc.Method[policy.Rules, rpc.None]               = "set rules"
-	activityCall  rpc.Method[rpc.None, Activity]                   = "activity"
-	findPeersCall rpc.Method[[]policy.Name, []firewall.Resolution] = "find peers"
-	inUseCall     rpc.Method[rpc.None, []relay.Use]                = "in use"
-	uploadingCall rpc.Method[rpc.None, bool]                       = "uploading"
-	stopCall      rpc.Method[rpc.None, rpc.None]                   = "stop"
+	startCall      rpc.Method[settings, rpc.None]                   = "start" // it comes with the listeners
+	setRulesCall   rpc.Method[policy.Rules, rpc.None]               = "set rules"
+	activityCall   rpc.Method[rpc.None, Activity]                   = "activity"
+	findPeersCall  rpc.Method[[]policy.Name, []firewall.Resolution] = "find peers"
+	inUseCall      rpc.Method[rpc.None, []relay.Use]                = "in use"
+	uploadingCall  rpc.Method[rpc.None, bool]                       = "uploading"
+	stopIfIdleCall rpc.Method[rpc.None, bool]                       = "stopIfIdle"
+	stopCall       rpc.Method[rpc.None, rpc.None]                   = "stop"
 )
 
 // The calls to the supervisor.

@@ -72,6 +72,7 @@ func serve(supervisor *rpc.Conn) rpc.Handlers {
 	findPeersCall.Handle(h, func(ctx context.Context, names []policy.Name) ([]firewall.Resolution, error) {
 		return running().findPeers(ctx, names)
 	})
+	stopIfIdleCall.Handle(h, func(context.Context, rpc.None) (bool, error) { return running().stopIfIdle() })
 	stopCall.Handle(h, func(context.Context, rpc.None) (rpc.None, error) { return rpc.None{}, running().stop() })
 	return h
 }

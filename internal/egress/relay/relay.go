@@ -114,6 +114,7 @@ type Relay struct {
 	opening   chan struct{}
 	streams   atomic.Int32
 	accepting atomic.Int32 // connections that have been accepted, and are no session yet
+	admitting sync.RWMutex // held from before a connection is accepted until it has a session
 	questions questions
 	changes   atomic.Uint64 // counts the calls of Recheck
 	running   sync.WaitGroup
@@ -136,18 +137,26 @@ func Serve(config Config, listeners []*net.TCPListener) *Relay {
 
 func (r *Relay) accept(listener *net.TCPListener) {
 	for {
-		conn, err := listener.AcceptTCP()
+		err := r.acceptOne(listener)
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil {
 			time.Sleep(50 * time.Millisecond) // out of descriptors, until some connection ends
-			continue
 		}
+	}
+}
+
+func (r *Relay) acceptOne(listener *net.TCPListener) error {
+	r.admitting.RLock()
+	defer r.admitting.RUnlock()
+	conn, err := listener.AcceptTCP()
+	if err == nil {
 		r.accepting.Add(1)
 		r.start(conn)
 		r.accepting.Add(-1)
 	}
+	return err
 }
 
 func (r *Relay) start(conn *net.TCPConn) {
