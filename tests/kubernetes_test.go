@@ -184,6 +184,7 @@ func (k kubeHost) whatCannotBeGuardedIsRefused(t *testing.T) {
 	for _, change := range []string{"guarded sbxd.internal/policy-", "guarded --overwrite sbxd.internal/policy=other", "open sbxd.internal/policy=any"} {
 		k.refuses("kubectl label pod "+change, "keeps the label")
 	}
+	k.refuses(k.applying(idlePod("bad", `""`)), "must name")
 	k.sh("kubectl label pod guarded colour=blue")
 	k.refuses("kubectl debug guarded --image localhost/base --profile baseline", "NET_RAW")
 	for spec, why := range map[string]string{
@@ -273,6 +274,7 @@ func (k kubeHost) everyFailureEndsClosed(t *testing.T) {
 
 	// Without the agent, a labelled pod waits, and any other is untouched.
 	k.stopAgent(syscall.SIGKILL)
+	k.host("cp ../node/network.conflist ../node/net.d") // as the network's own agent may
 	k.apply(allowing("absent"), eager("absent", "absent"), idlePod("untouched", ""))
 	k.await("kubectl describe pod absent", "waits for this node's agent")
 	k.awaitPods("untouched")
@@ -283,7 +285,7 @@ func (k kubeHost) everyFailureEndsClosed(t *testing.T) {
 
 	// A pod that the CNI plugin has missed is closed once the agent is back, though it has no policy.
 	k.stopAgent(syscall.SIGTERM)
-	k.host("cp ../node/network.conflist ../node/net.d")
+	k.host("rm ../node/net.d/*sbxd*")
 	k.apply(idlePod("missed", "missing"))
 	k.awaitPods("missed")
 	k.sh("kubectl exec missed -- fetch http://missed.test/")
@@ -321,12 +323,10 @@ func (k kubeHost) anUninstallRestoresTheNode(t *testing.T) {
 	k.awaitPods("last")
 	k.sh("kubectl exec last -- fetch https://last.test/")
 	guard := must(os.Readlink(k.Paths.NameLink(0, "default.last")))
-	k.host("cp ../node/network.conflist ../node/net.d") // as the network's own agent may
-	k.await("cat ../node/net.d/*", "sbxd-kube")
 
 	k.sh("helm uninstall sbxd")
 	k.await("ls ../run ../node/cni | xargs", "^ls: [^\n]*No such file[^\n]*\n../node/cni: bridge host-local loopback\n$")
-	require.Equal(t, k.read("node/network.conflist"), k.read("node/net.d/network.conflist"))
+	require.Equal(t, k.read("node/network.conflist"), k.host("cat ../node/net.d/*"))
 	k.requireNoCgroup(guard)
 	before := len(k.Origin.Requests("last.test"))
 	k.refuses("kubectl exec last -- busybox timeout 3 fetch https://last.test/", "exit code")

@@ -15,12 +15,14 @@ spec:
         object.spec.containers.map(c, c.?securityContext) + object.spec.?initContainers.orValue([]).map(c, c.?securityContext) +
         object.spec.?ephemeralContainers.orValue([]).map(c, c.?securityContext)
   validations:
+    - expression: "object.metadata.labels['sbxd.internal/policy'] != ''"
+      message: the label sbxd.internal/policy must name an EgressPolicy
     - expression: "!object.spec.?hostNetwork.orValue(false) && !object.spec.?hostPID.orValue(false)"
       message: a pod in the node's network or among its processes cannot be guarded; leave hostNetwork and hostPID out
     - expression: "variables.contexts.all(s, !s.?privileged.orValue(false))"
       message: a privileged container could remove its firewall; leave privileged out
     - expression: "variables.contexts.all(s, s.?capabilities.?drop.orValue([]).exists(c, c.upperAscii() in ['ALL', 'NET_RAW']))"
-      message: "with NET_RAW a container could get round its firewall; give each one securityContext: {capabilities: {drop: [NET_RAW]}}, and kubectl debug --profile=restricted"
+      message: "with NET_RAW a container could get round its firewall; give each one securityContext: {capabilities: {drop: [NET_RAW]}} (for kubectl debug, add --profile=restricted)"
     - expression: >-
         variables.contexts.all(s, s.?capabilities.?add.orValue([]).all(c, !c.upperAscii().matches(
         '^(CAP_)?(ALL|NET_RAW|NET_ADMIN|SYS_ADMIN|BPF|SYS_MODULE|SYS_RAWIO|SYS_BOOT|DAC_READ_SEARCH|PERFMON|MAC_ADMIN|CHECKPOINT_RESTORE)$')))

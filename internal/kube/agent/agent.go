@@ -25,7 +25,6 @@ import (
 	"sbxd/internal/kube/cni"
 	"sbxd/internal/kube/containerd"
 	"sbxd/internal/policy/config"
-	"sbxd/internal/sys/disk"
 	"sbxd/internal/sys/install"
 )
 
@@ -104,11 +103,9 @@ func isUninstalled(settings *cluster.Watched[cluster.Settings]) bool {
 
 // guard returns when ctx ends, or once it has restored the node.
 func (a *agent) guard(ctx context.Context, settings *cluster.Watched[cluster.Settings], changed signal) error {
-	lock, err := a.prepareNode()
-	if err != nil {
+	if err := a.prepareNode(); err != nil {
 		return err
 	}
-	defer lock.Close()
 	_, sbxd := a.binaries()
 	ended, stopService, err := a.service.start(ctx, sbxd)
 	if err != nil {
@@ -139,17 +136,16 @@ func (a *agent) guard(ctx context.Context, settings *cluster.Watched[cluster.Set
 	return a.restoreNode(ctx, stopService)
 }
 
-// prepareNode returns the lock that tells the CNI plugin that an agent runs.
-func (a *agent) prepareNode() (*os.File, error) {
+func (a *agent) prepareNode() error {
 	unix.Umask(0o022)
 	if err := errors.Join(os.MkdirAll(a.podsDir(), 0o755), os.MkdirAll(a.service.paths.Config, 0o700), os.WriteFile(a.lockFile(), nil, 0o644)); err != nil {
-		return nil, err
+		return err
 	}
 	plugin, sbxd := a.binaries()
 	if err := errors.Join(copyProgram("/proc/self/exe", plugin), copyProgram(a.Sbxd, sbxd)); err != nil {
-		return nil, fmt.Errorf("install the programs (the chart's node.cniBin says where): %w", err)
+		return fmt.Errorf("install the programs (the chart's node.cniBin says where): %w", err)
 	}
-	return disk.Lock(a.lockFile(), unix.LOCK_EX)
+	return nil
 }
 
 // chain keeps the plugin in the node's network, and opens the node to pods once it is.

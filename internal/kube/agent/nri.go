@@ -14,12 +14,14 @@ import (
 
 	nri "github.com/containerd/nri/pkg/api"
 	"github.com/containerd/nri/pkg/stub"
+	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
 	"sbxd/internal/backend/engine"
 	"sbxd/internal/egress/trust"
 	"sbxd/internal/kube/cluster"
 	"sbxd/internal/kube/egresspolicy"
+	"sbxd/internal/sys/disk"
 )
 
 // patience is how long a call may take. After 2 s, containerd drops the plugin and goes on without it. After an error,
@@ -32,26 +34,40 @@ type plugin struct{ *agent }
 // serveNRI connects again whenever containerd has dropped us.
 func (a *agent) serveNRI() {
 	var complaint once
-	for a.ctx.Err() == nil {
-		closed := newSignal()
-		connection, err := stub.New(plugin{a}, stub.WithPluginName("sbxd"), stub.WithPluginIdx("90"), stub.WithSocketPath(a.NRI),
-			stub.WithOnClose(closed.raise), stub.WithFailurePolicy(&nri.FailurePolicy{FailRequest: true}))
-		if err == nil {
-			err = connection.Start(a.ctx)
-		}
-		if err == nil {
-			select {
-			case <-closed:
-			case <-a.ctx.Done():
-			}
-			connection.Stop()
-		} else {
-			err = fmt.Errorf("%w; NRI must be enabled in containerd's settings", err)
-			time.Sleep(500 * time.Millisecond)
-		}
-		a.connected.Store(false)
-		complaint.log("connect to "+a.NRI, err)
+	for ; a.ctx.Err() == nil; signal(nil).await(a.ctx, 200*time.Millisecond) {
+		complaint.log("connect to "+a.NRI, a.serveConnection())
 	}
+}
+
+// serveConnection holds the lock that tells the CNI plugin to let labelled pods start.
+func (a *agent) serveConnection() error {
+	defer a.connected.Store(false)
+	ctx, closed := context.WithCancel(a.ctx)
+	defer closed()
+	connection, err := stub.New(plugin{a}, stub.WithPluginName("sbxd"), stub.WithPluginIdx("90"), stub.WithSocketPath(a.NRI),
+		stub.WithOnClose(closed), stub.WithFailurePolicy(&nri.FailurePolicy{FailRequest: true}))
+	if err != nil {
+		return err
+	}
+	started := make(chan error, 1)
+	go func() { started <- connection.Start(ctx) }() // which never returns if containerd goes before it has configured us
+	select {
+	case err = <-started:
+	case <-ctx.Done():
+		return nil
+	case <-time.After(time.Minute):
+		err = os.ErrDeadlineExceeded
+	}
+	if err != nil {
+		return fmt.Errorf("%w; NRI must be enabled in containerd's settings", err)
+	}
+	defer connection.Stop()
+	lock, err := disk.Lock(a.lockFile(), unix.LOCK_EX)
+	if err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return lock.Close()
 }
 
 // find returns the pod, which it starts to guard if it is new. It returns nil for one without the label.

@@ -2,101 +2,74 @@ package cni
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"github.com/google/renameio/v2"
-	"github.com/tailscale/hujson"
 )
 
-// networks lists the files of a directory that containerd considers, in its order. It uses the first.
-func networks(dir string) (paths []string) {
-	entries, _ := os.ReadDir(dir) // without it, there are none
-	for _, entry := range entries {
-		if slices.Contains([]string{".conflist", ".conf", ".json"}, filepath.Ext(entry.Name())) && !entry.IsDir() {
-			paths = append(paths, filepath.Join(dir, entry.Name()))
-		}
-	}
-	return paths
-}
+// ownFile is a copy of the node's network with the plugin at its end. containerd uses the first file, so this one stays
+// in force if the network's own agent writes the original anew while ours is down.
+const ownFile = "00-0-sbxd.conflist"
 
-// Install puts the plugin at the end of the node's network, unless it is there. Call it again and again: the network's
-// own agent may write the file anew.
+// Install makes the copy, or brings it up to date. Call it again and again.
 func Install(dir string, settings Settings) error {
-	paths := networks(dir)
-	switch {
-	case paths == nil:
+	entries, _ := os.ReadDir(dir) // without it, there is no network
+	i := slices.IndexFunc(entries, func(e fs.DirEntry) bool {
+		return slices.Contains([]string{".conflist", ".conf", ".json"}, filepath.Ext(e.Name())) && !e.IsDir() && e.Name() != ownFile
+	})
+	if i < 0 {
 		return fmt.Errorf("%s has no network yet; if the node's is elsewhere, set the chart's node.cniConfig", dir)
-	case filepath.Ext(paths[0]) != ".conflist":
-		return fmt.Errorf("%s has a single plugin, to which none can be chained; make it a .conflist", paths[0])
 	}
-	settings.Type = Name
-	return rewrite(paths[0], &settings)
-}
-
-// Uninstall takes the plugin out of every network.
-func Uninstall(dir string) (err error) {
-	for _, path := range networks(dir) {
-		if text, _ := os.ReadFile(path); bytes.Contains(text, []byte(Name)) { // one that cannot be read was not changed
-			err = errors.Join(err, rewrite(path, nil))
-		}
+	original, own := filepath.Join(dir, entries[i].Name()), filepath.Join(dir, ownFile)
+	if original < own {
+		return fmt.Errorf("%s would come before our %s; give it a later name", original, ownFile)
 	}
-	return err
-}
-
-func rewrite(path string, settings *Settings) error {
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
+	info, err1 := os.Stat(original)
+	text, err2 := os.ReadFile(original)
+	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
-	before, err := os.ReadFile(path)
+	text, err := chain(text, settings)
 	if err != nil {
-		return err
+		return fmt.Errorf("%s: %w", original, err)
 	}
-	after, err := edit(before, settings)
-	if err != nil {
-		return fmt.Errorf("%s is left as it is: %w", path, err)
-	}
-	if bytes.Equal(before, after) {
+	if old, _ := os.ReadFile(own); bytes.Equal(old, text) { // or there is none
 		return nil
 	}
 	// containerd does not notice a file that is moved in from another directory.
-	return renameio.WriteFile(path, after, 0o644, renameio.WithTempDir(filepath.Dir(path)), renameio.WithExistingPermissions())
+	return renameio.WriteFile(own, text, info.Mode().Perm(), renameio.WithTempDir(dir))
 }
 
-// edit returns a list whose last plugin has the settings, or without them one that lacks the plugin. Every other byte stays.
-func edit(text []byte, settings *Settings) ([]byte, error) {
-	var list struct{ Plugins []struct{ Type string } }
-	if err := json.Unmarshal(text, &list); err != nil {
+// Uninstall removes the copy.
+func Uninstall(dir string) error {
+	if err := os.Remove(filepath.Join(dir, ownFile)); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// chain returns a list with the plugins of a list, or with a single plugin, and then ours.
+func chain(text []byte, settings Settings) ([]byte, error) {
+	var fields map[string]json.RawMessage
+	var network struct{ Plugins []json.RawMessage }
+	if err := cmp.Or(json.Unmarshal(text, &fields), json.Unmarshal(text, &network)); err != nil {
 		return nil, err
 	}
-	root, err := hujson.Parse(bytes.Clone(text))
-	if err != nil {
-		return nil, err
+	if fields["type"] != nil && network.Plugins == nil {
+		fields, network.Plugins = map[string]json.RawMessage{"cniVersion": fields["cniVersion"], "name": fields["name"]}, []json.RawMessage{text}
 	}
-	var plugins *hujson.Array
-	if found := root.Find("/plugins"); found != nil {
-		plugins, _ = found.Value.(*hujson.Array) // or it is null
-	}
-	if plugins == nil || len(plugins.Elements) != len(list.Plugins) || !slices.ContainsFunc(list.Plugins, func(p struct{ Type string }) bool { return p.Type != Name }) {
+	if len(network.Plugins) == 0 {
 		return nil, errors.New("it lists no plugins")
 	}
-	for i, plugin := range slices.Backward(list.Plugins) {
-		if plugin.Type == Name {
-			plugins.Elements = slices.Delete(plugins.Elements, i, i+1)
-		}
-	}
-	if settings != nil {
-		entry, _ := json.Marshal(settings) // strings always can be
-		value, _ := hujson.Parse(entry)
-		plugins.Elements = append(plugins.Elements, value)
-	}
-	// With anything after the last element, a comma would be written there.
-	last := &plugins.Elements[len(plugins.Elements)-1]
-	plugins.AfterExtra, last.AfterExtra = slices.Concat(last.AfterExtra, plugins.AfterExtra), nil
-	return root.Pack(), nil
+	settings.Type = Name
+	entry, _ := json.Marshal(settings) // strings, and what was JSON, always can be
+	fields["plugins"], _ = json.Marshal(append(network.Plugins, entry))
+	return json.MarshalIndent(fields, "", "  ")
 }

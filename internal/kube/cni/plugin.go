@@ -30,7 +30,7 @@ const Name = "sbxd-kube"
 type Settings struct {
 	Type       string `json:"type"`
 	Containerd string `json:"containerd"` // its socket
-	AgentLock  string `json:"agentLock"`  // a file that is locked while the agent runs
+	AgentLock  string `json:"agentLock"`  // a file that is locked while the agent is connected
 }
 
 // Main turns this process into the plugin, and never returns. In any other process it does nothing.
@@ -77,7 +77,7 @@ func closeIfLabelled(settings Settings, args *skel.CmdArgs) error {
 	}
 	// Its containers would get neither placeholders nor the CA. kubelet tries again.
 	if !isLocked(settings.AgentLock) {
-		return errors.New("the pod waits for this node's agent, which is not running; see the DaemonSet sbxd")
+		return errors.New("the pod waits for this node's agent, which is not running or not connected to NRI; see the DaemonSet sbxd")
 	}
 	namespace, err := os.Open(args.Netns)
 	if err != nil {

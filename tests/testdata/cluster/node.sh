@@ -37,7 +37,7 @@ disable_hugetlb_controller = true
 cni = { bin_dir = "$PWD/cni", conf_dir = "$PWD/net.d" }
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
-options.BinaryName = "$PWD/runc-without-limits"
+options = { BinaryName = "$PWD/runc-without-limits", NoNewKeyring = true } # an ordinary user has few keyrings
 [plugins."io.containerd.nri.v1.nri"]
 disable = false
 socket_path = "$PWD/nri.sock"
