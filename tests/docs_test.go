@@ -124,7 +124,8 @@ func (h *help) unknown(line string) string {
 }
 
 // othersFlags are those of other programs, which the manual names on their own.
-var othersFlags = strings.Fields("--preserve-env --no-local --profile --privileged --dns --security-opt --sbxd-policy --sbxd-runtime --no-hooks")
+var othersFlags = strings.Fields("--preserve-env --no-local --profile --privileged --dns --security-opt --sbxd-policy --sbxd-runtime --no-hooks " +
+	"--cap-add --runtime")
 
 func TestEveryCommandAndFlagInTheManualExists(t *testing.T) {
 	t.Parallel()
@@ -193,6 +194,28 @@ func TestEveryRelativeLinkLeadsSomewhere(t *testing.T) {
 				anchors = append(anchors, strings.ReplaceAll(notInAnchor.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-"))
 			}
 			assert.Contains(t, anchors, anchor, "%s links to %s", path, m[1])
+		}
+	}
+}
+
+func TestEveryMessageAmongTheProblemsIsInTheSource(t *testing.T) {
+	source := []string{readFile(t, "../deploy/chart/templates/admission.yaml")}
+	for _, dir := range []string{"../client", "../cmd", "../internal", "../runtime"} {
+		require.NoError(t, filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
+			if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
+				source = append(source, readFile(t, path))
+			}
+			return err
+		}))
+	}
+	all := strings.Join(source, "\n")
+	messages := regexp.MustCompile("(?m)^\\| `([^`]+)` \\|").FindAllStringSubmatch(readFile(t, "../docs/problems.md"), -1)
+	require.Greater(t, len(messages), 20)
+	// A message is put together where it has a value, and where one error wraps another.
+	joints := regexp.MustCompile(`…|[:;] |[()]`)
+	for _, message := range messages {
+		for _, words := range joints.Split(message[1], -1) {
+			assert.True(t, strings.Contains(all, strings.TrimSpace(words)), "%q, of %q, is not in the source", words, message[1])
 		}
 	}
 }
