@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [agents, containers, daily, faults, kits, kubernetes, measure, network, released, vm, work]
+  build-tags: [agents, containers, daily, faults, kits, kubernetes, measure, network, picture, released, vm, work]
 linters:
   enable:
     - errorlint # a wrapped error must still be recognised

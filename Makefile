@@ -22,7 +22,7 @@ export BPF2GO_CC := clang-$(CLANG_VERSION)
 export BPF2GO_STRIP := llvm-strip-$(CLANG_VERSION)
 export BPF2GO_CFLAGS = -I/usr/include/$(shell gcc -print-multiarch)
 
-.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-containers test-kubernetes test-daemonset bench-kubernetes image test-released test-agents test-kernels test-install test-package bench fuzz generate lint clean
+.PHONY: build demo stage package install uninstall deps test test-slow test-unit test-work test-daily test-network test-kits test-vm test-containers test-kubernetes test-daemonset bench-kubernetes image test-released test-agents test-kernels test-install test-package bench picture fuzz generate lint clean
 
 build:
 	go build -o build/sbxd ./cmd/sbxd
@@ -119,6 +119,9 @@ test-agents: deps
 bench: build
 	bench/run.sh
 
+picture: deps
+	$(GO_TEST) -tags picture -count=1 -run TestDrawThePicture ./tests
+
 test-kernels: stage
 	scripts/deps.sh kernels
 	scripts/deps.sh qemu-$(ARCH)
@@ -142,7 +145,7 @@ generate:
 	go generate ./...
 
 lint: $(LINT)
-	go vet -tags faults,agents,containers,daily,kits,kubernetes,manuals,measure,network,released,vm,work ./...
+	go vet -tags faults,agents,containers,daily,kits,kubernetes,manuals,measure,network,picture,released,vm,work ./...
 	$(LINT) run
 	go mod tidy -diff
 
