@@ -243,7 +243,7 @@ func (in *Inputs) addProgram(path string) error {
 
 // leadsThrough reports whether an absolute path, or a directory above it, is really in the project.
 func leadsThrough(project, path string) bool {
-	for ; path != "/"; path = filepath.Dir(path) {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) { // a relative $HOME never leads up to /
 		resolved, _ := filepath.EvalSymlinks(path) // a pipe has no real path
 		if project != "" && subpath.Within(resolved, project) {
 			return true
