@@ -4,12 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-
-	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
 	"sbxd/internal/sandbox/output"
+	"sbxd/internal/sys/caller"
 )
 
 // attach hands the connection to the supervisor that holds the session's terminal. It waits for one that is starting.
@@ -37,16 +35,6 @@ func (s *service) attach(conn *api.Conn, e entry, request *api.Attach) error {
 	return s.showLatest(conn, e, fmt.Sprintf("%s has ended, and this is its last output; `sbxd start %[1]s` starts it again", e.name))
 }
 
-// hangsUpSoon waits a moment for the client to leave. It reads nothing, since what comes is for a supervisor.
-func hangsUpSoon(client *os.File) (gone bool) {
-	const waitMS = 20
-	raw, err := client.SyscallConn()
-	return err != nil || raw.Control(func(fd uintptr) {
-		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, waitMS) // a signal may interrupt it
-		gone = ready > 0
-	}) != nil || gone
-}
-
 // showLatest sends a notice, the output of the sandbox's latest start until that has ended, and its exit status.
 func (s *service) showLatest(conn *api.Conn, e entry, notice string) error {
 	id, dir := s.liveID(e), s.paths.Workspace(e.uid, e.name)
@@ -70,4 +58,18 @@ func (s *service) showLatest(conn *api.Conn, e entry, notice string) error {
 	}
 	_ = api.Send(conn, api.Event{Exit: w.Exit}) // there may be nobody to tell
 	return errHandedOver
+}
+
+func (s *service) logs(conn *api.Conn, who caller.Caller, request *api.Logs) error {
+	return s.onEntry(who, request.Target, func(e entry) error {
+		id := s.liveID(e)
+		growing := func() bool { return request.Follow && id != "" && s.liveID(e) == id }
+		err := output.Read(whileConnected(conn), s.paths.Workspace(e.uid, e.name), growing, func(o api.Output) error {
+			return api.Send(conn, api.Event{Output: &o})
+		})
+		if errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("the output of %s went to the command that started it; only a sandbox started with -d has a log", e.name)
+		}
+		return err
+	})
 }

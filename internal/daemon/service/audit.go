@@ -1,7 +1,11 @@
 package service
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io/fs"
+	"path"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sbxd/internal/api"
+	"sbxd/internal/api/ids"
 	"sbxd/internal/audit"
 	"sbxd/internal/sys/caller"
 )
@@ -127,4 +132,20 @@ func (s *service) watchAll(uid int, request *api.Watch) []*api.Activity {
 	}
 	_ = asking.Wait() // see above
 	return slices.DeleteFunc(all, func(a *api.Activity) bool { return a == nil })
+}
+
+// readStarts reads a log. If the sandbox was asked for by its name, the logs of its earlier starts come first.
+func (s *service) readStarts(ctx context.Context, last audit.Log, request *api.Audit, use func(audit.Record) error) error {
+	logs, err := audit.Store{Dir: s.paths.Audit(last.UID)}.Logs(func(sandbox, id string) bool {
+		return sandbox == path.Base(request.Sandbox) && id != last.ID && ids.SameSandbox(id, last.ID)
+	})
+	if err != nil {
+		return err
+	}
+	for _, log := range logs {
+		if err := log.Read(ctx, false, use); err != nil && !errors.Is(err, fs.ErrNotExist) { // it may be trimmed meanwhile
+			return err
+		}
+	}
+	return last.Read(ctx, request.Follow, use)
 }

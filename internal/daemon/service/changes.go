@@ -8,9 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"time"
-
-	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
 	"sbxd/internal/api/ids"
@@ -91,33 +88,4 @@ func (s *service) withWorker(conn *api.Conn, uid int, run func(context.Context, 
 	}
 	defer releaseCgroup()
 	return run(ctx, cgroup.Of(id))
-}
-
-// untilHangup returns a context that ends when the client closes the connection. It reads nothing, and a client that
-// has only shut down its sending side is still there.
-func untilHangup(conn *api.Conn) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(context.Background())
-	go func() {
-		defer cancel()
-		for !hasHungUp(conn) {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(100 * time.Millisecond):
-			}
-		}
-	}()
-	return ctx, cancel
-}
-
-func hasHungUp(conn *api.Conn) bool {
-	socket := make([]unix.PollFd, 1)
-	raw, err := conn.SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) {
-			socket[0].Fd = int32(fd)
-			_, _ = unix.Poll(socket, 0) // after a failure, the next call asks again
-		})
-	}
-	return err != nil || socket[0].Revents&unix.POLLHUP != 0
 }

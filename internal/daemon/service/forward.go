@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -86,4 +87,38 @@ func (s *service) stop(e entry) (err error) {
 		_, err = s.ask(e, api.Request{Stop: &api.Target{}}) // it fails while the supervisor starts or ends
 	}
 	return nil
+}
+
+// change passes new rules to the supervisor, and each line of its warnings about them to the client.
+func (s *service) change(conn *api.Conn, who caller.Caller, request api.Request) error {
+	event, err := s.forward(who, request.Change.Sandbox, request)
+	if err != nil {
+		return err
+	}
+	for line := range strings.Lines(event.Notice) {
+		if err := api.Send(conn, api.Event{Notice: strings.TrimSuffix(line, "\n")}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// publish has the supervisor listen, so that the port outlives this service.
+func (s *service) publish(conn *api.Conn, who caller.Caller, request api.Request) error {
+	event, err := s.forward(who, request.Publish.Sandbox, request)
+	if err != nil {
+		return err
+	}
+	return api.Send(conn, event)
+}
+
+// renewSSHAgent leaves another user's sandbox, which root may name, with that user's agent.
+func (s *service) renewSSHAgent(who caller.Caller, request api.Request) error {
+	return s.onEntry(who, request.SSHAgent.Target, func(e entry) error {
+		if e.uid != who.UID {
+			return nil
+		}
+		_, err := s.ask(e, request)
+		return err
+	})
 }

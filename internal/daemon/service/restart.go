@@ -1,19 +1,16 @@
 package service
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
 	"sbxd/internal/api/ids"
-	"sbxd/internal/audit"
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/policy/config"
 	"sbxd/internal/sandbox/record"
@@ -159,20 +156,4 @@ func (s *service) resumeJob(w *workspace.Workspace, who caller.Caller, request *
 	job.Spec, job.Session, err = spec.Resolve(inside, &run, admin)
 	job.Spec.ID, job.Spec.Caller, job.Spec.Git.Home = ids.Next(w.ID), who, who.Home
 	return job, err
-}
-
-// readStarts reads a log. If the sandbox was asked for by its name, the logs of its earlier starts come first.
-func (s *service) readStarts(ctx context.Context, last audit.Log, request *api.Audit, use func(audit.Record) error) error {
-	logs, err := audit.Store{Dir: s.paths.Audit(last.UID)}.Logs(func(sandbox, id string) bool {
-		return sandbox == path.Base(request.Sandbox) && id != last.ID && ids.SameSandbox(id, last.ID)
-	})
-	if err != nil {
-		return err
-	}
-	for _, log := range logs {
-		if err := log.Read(ctx, false, use); err != nil && !errors.Is(err, fs.ErrNotExist) { // it may be trimmed meanwhile
-			return err
-		}
-	}
-	return last.Read(ctx, request.Follow, use)
 }
