@@ -17,7 +17,7 @@ const (
 	NotRunning    Code = "not_running" // it has ended, or has not started yet
 	StillRunning  Code = "running"
 	Unsaved       Code = "unsaved_changes"
-	NotFound      Code = "not_found" // a secret, a volume, or a path to copy
+	NotFound      Code = "not_found" // a secret, a key, a volume, a stored policy, or a path to copy
 	InUse         Code = "in_use"
 	OverLimit     Code = "over_limit"
 	OldService    Code = "old_service"

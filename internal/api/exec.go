@@ -17,11 +17,14 @@ const (
 )
 
 // Check refuses a request that no sandbox could satisfy. The errors name the flags of `sbxd exec`.
-func (e *Exec) Check() error {
+func (e *Exec) Check() error { return checkCommand(e.WorkDir, e.TimeoutMS) }
+
+// checkCommand checks what a Run and an Exec have in common.
+func checkCommand(workDir Bytes, timeoutMS int64) error {
 	switch {
-	case e.WorkDir != "" && !filepath.IsAbs(string(e.WorkDir)) && !strings.HasPrefix(string(e.WorkDir)+"/", "~/"):
+	case workDir != "" && !filepath.IsAbs(string(workDir)) && !strings.HasPrefix(string(workDir)+"/", "~/"):
 		return errors.New("-w must be an absolute path, or start with ~/")
-	case e.TimeoutMS < 0:
+	case timeoutMS < 0:
 		return errors.New("--timeout must not be negative")
 	}
 	return nil

@@ -1,6 +1,9 @@
 package api
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Target names one of the caller's sandboxes. Root may name another user's.
 type Target struct {
@@ -77,6 +80,13 @@ const OutputPrefix = "sandbox-diff-"
 
 // StagingDir is the directory at the top of a project in which a client prepares the files that it applies.
 const StagingDir = ".sbxd-apply"
+
+// IsOutput reports whether a file has the name of a patch, a bundle or the staging directory.
+// One run's must not turn up in the next.
+func IsOutput(name string) bool {
+	return name == StagingDir ||
+		strings.HasPrefix(name, OutputPrefix) && (strings.HasSuffix(name, ".patch") || strings.HasSuffix(name, ".bundle"))
+}
 
 // Changes is what a sandbox did to its project. It comes with a descriptor for each of Streams.
 type Changes struct {

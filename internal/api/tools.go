@@ -10,8 +10,8 @@ import (
 	"sbxd/internal/policy"
 )
 
-// MostTools bounds the shares of [Tools], and likewise its links and its files.
-const MostTools = 1024
+// mostTools bounds the shares of [Tools], and likewise its links and its files.
+const mostTools = 1024
 
 // Tools is what makes the caller's PATH work in a sandbox. Everything has the same path inside as on the host.
 type Tools struct {
@@ -38,14 +38,14 @@ func (t *Tools) check() error {
 	if t == nil {
 		return nil
 	}
-	if max(len(t.Shares), len(t.Links), len(t.Files)) > MostTools {
-		return fmt.Errorf("--tools found more than %d installations, links or files; shorten your PATH", MostTools)
+	if max(len(t.Shares), len(t.Links), len(t.Files)) > mostTools {
+		return fmt.Errorf("--tools found more than %d installations, links or files; shorten your PATH", mostTools)
 	}
 	var errs []error
 	for _, share := range t.Shares {
 		errs = append(errs, checkToolPath(share.Path))
 		outside := func(path Bytes) bool { return !filepath.IsLocal(string(path)) }
-		if len(share.Hide) > MostTools || slices.ContainsFunc(share.Hide, outside) {
+		if len(share.Hide) > mostTools || slices.ContainsFunc(share.Hide, outside) {
 			errs = append(errs, errors.New("a tool's share hides a few paths, which are relative to it"))
 		}
 	}

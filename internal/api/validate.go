@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 
 	"sbxd/internal/policy"
 )
@@ -40,10 +39,11 @@ func (r *Run) Check() error {
 		return errors.New("--cpus must be a number of cores from 0.01 up, such as 1.5")
 	case r.PIDs < 0 || r.PIDs > mostPIDs:
 		return fmt.Errorf("--pids must be from 1 to %d, or 0 for no limit", mostPIDs)
-	case r.WorkDir != "" && !filepath.IsAbs(string(r.WorkDir)) && !strings.HasPrefix(string(r.WorkDir)+"/", "~/"):
-		return errors.New("-w must be an absolute path, or start with ~/")
-	case r.TimeoutMS < 0:
-		return errors.New("--timeout must not be negative")
+	}
+	if err := checkCommand(r.WorkDir, r.TimeoutMS); err != nil {
+		return err
+	}
+	switch {
 	case r.Detach && r.Records:
 		return errors.New("a detached sandbox has no --audit file; `sbxd audit NAME --json` prints its records")
 	case r.Name != "":
@@ -78,7 +78,7 @@ func (r *Run) checkShares() error {
 	for _, f := range r.Files {
 		errs = append(errs, policy.CheckTarget(f.Target))
 	}
-	if slices.ContainsFunc(r.Ports, func(p Port) bool { return p.Port <= 2 || !p.Host.IsValid() }) {
+	if slices.ContainsFunc(r.Ports, func(p Port) bool { return p.Check() != nil }) {
 		return errors.New("-p takes [ADDR:]HOSTPORT:PORT, as in 8080:80; the sandbox's ports 1 and 2 are sbxd's own")
 	}
 	return cmp.Or(errs...)
