@@ -28,7 +28,7 @@ func forwardingOf(link string) string { return "ipv4/conf/" + link + "/forwardin
 func hostLinks(forwarding bool) (links []string) {
 	entries, _ := os.ReadDir("/proc/sys/net/ipv4/conf") // it is there, or setting a switch will fail
 	for _, entry := range entries {
-		if link := entry.Name(); link != "all" && !strings.HasPrefix(link, LinkPrefix) && forwarding == (readSysctl(forwardingOf(link)) == "1") {
+		if link := entry.Name(); link != "all" && !isSandboxLink(link) && forwarding == (readSysctl(forwardingOf(link)) == "1") {
 			links = append(links, link)
 		}
 	}

@@ -22,7 +22,7 @@ var subnets = []netip.Prefix{
 var (
 	// Subnet6 is followed by a sandbox's IPv4 address.
 	Subnet6 = netip.MustParsePrefix("fd5b:7864:5b78::/96")
-	// Virtual has the addresses that exist only inside sandboxes. It is from the benchmarking range, where no real host is.
+	// Virtual has the fixed addresses that exist only inside sandboxes. It is from the benchmarking range, where no real host is.
 	Virtual = netip.MustParsePrefix("198.19.255.0/24")
 )
 

@@ -50,7 +50,7 @@ func (f *Firewall) decide(addr netip.Addr, s policy.Service, name string) relay.
 	if route.ByAddress = route.Allow; route.Allow || route.Reason == policy.DeniedByRule || route.Reason == policy.DeniedByAdmin {
 		return route
 	}
-	if latest := f.grants.findAt(addr, func(*lease) bool { return true }); name == "" && latest != nil {
+	if latest := f.grants.latestAt(addr); name == "" && latest != nil {
 		route.Name = string(latest.name)
 	}
 	if _, err := netip.ParseAddr(route.Name); route.Name != "" && err != nil {

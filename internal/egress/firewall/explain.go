@@ -23,7 +23,7 @@ func (f *Firewall) NameRefusal(r audit.Record) audit.Record {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	name := f.synthetic.name(r.Addr, r.PID)
-	if latest := f.grants.findAt(r.Addr, func(*lease) bool { return true }); latest != nil {
+	if latest := f.grants.latestAt(r.Addr); latest != nil {
 		name = latest.name
 	}
 	if name == "" {

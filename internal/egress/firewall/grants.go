@@ -122,6 +122,11 @@ func (g *grants) findAt(addr netip.Addr, accept func(*lease) bool) *lease {
 	return nil
 }
 
+// latestAt returns the latest lease on addr, or another if that has ended, or nil.
+func (g *grants) latestAt(addr netip.Addr) *lease {
+	return g.findAt(addr, func(*lease) bool { return true })
+}
+
 // renew makes or prolongs a lease.
 func (g *grants) renew(name policy.Name, addr netip.Addr, aliases []policy.Name, openings []policy.Opening, now time.Time) {
 	p := g.places[addr]

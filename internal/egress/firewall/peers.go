@@ -33,15 +33,21 @@ var privateRanges = []netip.Prefix{
 // PrivateRanges returns the ranges from which engines and clusters take their addresses.
 func PrivateRanges() []netip.Prefix { return slices.Clone(privateRanges) }
 
+// near returns the addresses at which a peer can be.
+func (a *adopted) near() *netipx.IPSet {
+	var near netipx.IPSetBuilder
+	for _, prefix := range slices.Concat(privateRanges, a.subnets) {
+		near.AddPrefix(prefix)
+	}
+	return setOf(&near)
+}
+
 // unnamedPeers returns the part of the namespace's own networks that no address rule is about. One that is wider than
 // any private range, such as 0.0.0.0/0, is about the internet. The caller holds f.mu.
 func (f *Firewall) unnamedPeers() []netip.Prefix {
 	a := f.adopted
-	var near, ruled, unnamed netipx.IPSetBuilder
-	for _, prefix := range slices.Concat(privateRanges, a.subnets) {
-		near.AddPrefix(prefix)
-	}
-	local := setOf(&near)
+	var ruled, unnamed netipx.IPSetBuilder
+	local := a.near()
 	for _, rule := range f.policy.Rules().Allow {
 		if rule.ByAddress() && local.ContainsPrefix(rule.Prefix()) {
 			ruled.AddPrefix(rule.Prefix())
@@ -61,16 +67,13 @@ func (f *Firewall) isUnnamedPeer(addr netip.Addr) bool {
 // admit tells BPF who may connect in, and prepares the same for the next Install. The caller holds f.mu.
 func (f *Firewall) admit(ranges []policy.Range) error {
 	a := f.adopted
-	var named, near, strangers netipx.IPSetBuilder
+	var named, strangers netipx.IPSetBuilder
 	for _, r := range ranges {
 		if r.Open {
 			named.AddPrefix(r.Prefix)
 		}
 	}
 	named.Intersect(a.ruled)
-	for _, prefix := range slices.Concat(privateRanges, a.subnets) {
-		near.AddPrefix(prefix)
-	}
 	for name, addrs := range a.peers {
 		for _, addr := range addrs {
 			if f.openingsAt(name, nil, addr, false).verdict.Allow {
@@ -78,7 +81,7 @@ func (f *Firewall) admit(ranges []policy.Range) error {
 			}
 		}
 	}
-	named.Intersect(setOf(&near))
+	named.Intersect(a.near())
 	for _, r := range ranges {
 		if !r.Open && r.Port == 0 {
 			named.RemovePrefix(r.Prefix)

@@ -52,7 +52,7 @@ type Config struct {
 	ContainerOf func(audit.Process) string
 }
 
-// Guard is safe for concurrent use.
+// Guard is safe for concurrent use, except as Replace says.
 type Guard struct {
 	config  Config
 	keys    *keys.Ring

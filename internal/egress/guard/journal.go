@@ -92,3 +92,14 @@ func (j *journal) close(ran bool) {
 		j.config.Notice("the audit may have lost records: " + err.Error())
 	}
 }
+
+// Record adds to the audit log what left the sandbox by another way than its network.
+func (g *Guard) Record(r audit.Record) { g.journal.record(r) }
+
+// RecordRun stores in the audit log what the sandbox runs, and later how that ended. Keys are masked in the command.
+func (g *Guard) RecordRun(run audit.Run) {
+	run.Command = audit.MaskCommand(run.Command, g.keys.FirstValues())
+	if err := g.journal.store.SetRun(run); err != nil {
+		g.config.Notice("the audit lacks the command and its status: " + err.Error())
+	}
+}

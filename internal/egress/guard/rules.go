@@ -23,6 +23,9 @@ func (a Access) Credentials() map[string]policy.Credential { return a.keys.Crede
 // Env returns the variables that hold the keys' placeholders.
 func (a Access) Env() []string { return a.keys.Env }
 
+// DefaultEnv returns variables that the keys' clients need, such as AWS's region. A policy's own take precedence.
+func (a Access) DefaultEnv() []string { return a.keys.Defaults }
+
 // Access adds the sandbox's deny rules, the administrator's bounds and the keys to some allow rules.
 func (g *Guard) Access(allow []string) (Access, error) { return g.access(allow, g.keys) }
 

@@ -83,8 +83,8 @@ func (p *Proxy) ResolveWith(lookUp func(ctx context.Context, host string) ([]net
 // Control is a net.Dialer's.
 type Control = func(network, address string, socket syscall.RawConn) error
 
-// DialWith gives the proxy's connections a Control, unless they carry a password: that leads them through a container's
-// network, whose owner can read them. Call it before the first use.
+// DialWith gives the proxy's connections a Control, unless they carry a password: a Control leads them through a
+// container's network, whose owner can read them. Call it before the first use.
 func (p *Proxy) DialWith(control Control) {
 	if p != nil && p.authorization == "" {
 		p.control = control
