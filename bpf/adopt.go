@@ -109,18 +109,22 @@ func (a *Adopted) Revoke(sources []netip.Prefix) error {
 // everywhere includes IPv4, which the maps hold v4-mapped.
 var everywhere = netip.PrefixFrom(netip.IPv6Unspecified(), 0)
 
+// replaceEntries leaves in have what the map holds, so that the next call repeats a change that has failed.
 func replaceEntries[Key, Value comparable](m *ebpf.Map, have *map[Key]Value, want map[Key]Value) (err error) {
+	if *have == nil {
+		*have = map[Key]Value{}
+	}
+	succeeded := func(failure error) bool { err = errors.Join(err, failure); return failure == nil }
 	for key, value := range want {
-		if old, ok := (*have)[key]; !ok || old != value {
-			err = errors.Join(err, m.Put(&key, &value))
+		if old, ok := (*have)[key]; (!ok || old != value) && succeeded(m.Put(&key, &value)) {
+			(*have)[key] = value
 		}
 	}
 	for key := range *have {
-		if _, ok := want[key]; !ok {
-			err = errors.Join(err, remove(m, &key))
+		if _, ok := want[key]; !ok && succeeded(remove(m, &key)) {
+			delete(*have, key)
 		}
 	}
-	*have = want
 	return err
 }
 

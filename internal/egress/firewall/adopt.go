@@ -150,7 +150,6 @@ func (f *Firewall) followLinks() error {
 	}
 	a.inside.Links, a.neighbours, f.link.addrs = gated, set, own
 	err = f.installRanges()
-	f.staleRanges = err != nil
 	f.tableSeen, _ = f.nft.Generation() // without it, the table is looked at again
 	return err
 }

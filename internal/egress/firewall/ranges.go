@@ -11,7 +11,13 @@ import (
 )
 
 // installRanges writes the address rules to both filters. The caller holds f.mu, or is Start.
-func (f *Firewall) installRanges() (err error) {
+func (f *Firewall) installRanges() error {
+	err := f.writeRanges()
+	f.staleRanges = err != nil
+	return err
+}
+
+func (f *Firewall) writeRanges() (err error) {
 	reserved := f.link.reserved()
 	if f.policy.HasAddressRules() {
 		if f.hostAddrs, err = f.link.hostAddrs(); err != nil {
@@ -75,7 +81,11 @@ func (f *Firewall) installRanges() (err error) {
 }
 
 // followHostAddrs keeps an address that the host has just been given out of the ranges. The caller holds f.mu.
+// It also repeats a change of the ranges that has failed.
 func (f *Firewall) followHostAddrs() error {
+	if f.staleRanges {
+		return f.installRanges()
+	}
 	if !f.policy.HasAddressRules() {
 		return nil
 	}

@@ -54,7 +54,11 @@ func (s Store) Set(name, value string, hosts []string) error {
 		return err
 	}
 	entry := stored{storeVersion, value, policy.Texts(rules), time.Now().UTC().Truncate(time.Second)}
-	if old, err := s.get(name); err == nil && len(hosts) == 0 {
+	if len(hosts) == 0 {
+		old, err := s.get(name)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("the hosts of the stored secret %s cannot be read; give --host, or first: sbxd secret rm %[1]s", name)
+		}
 		entry.Hosts = old.Hosts
 	}
 	data, err := json.Marshal(entry)
