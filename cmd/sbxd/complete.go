@@ -35,6 +35,8 @@ func namesFor(cmd *cobra.Command) nameSource {
 		return namesOf((*client.Client).Secrets, func(s client.Secret) string { return qualify(s.UID, s.Name) })
 	case cmd.Parent().Name() == "volume":
 		return namesOf((*client.Client).Volumes, func(v client.Volume) string { return qualify(v.UID, v.Name) })
+	case cmd.Parent().Name() == "policy":
+		return namesOf((*client.Client).Policies, func(p client.StoredPolicy) string { return qualify(p.UID, p.Name) })
 	case cmd.Name() == "audit":
 		return namesOf((*client.Client).AuditLogs, func(l client.AuditLog) string { return qualify(l.UID, l.Sandbox) })
 	}

@@ -43,6 +43,8 @@ func listNames(conn *api.Conn) {
 		event.Secrets = []api.SecretInfo{{Name: "my-secret", UID: uid}}
 	case request.Volume != nil:
 		event.Volumes = []api.VolumeInfo{{Name: "my-volume", UID: uid}}
+	case request.Policies != nil:
+		event.Policies = []api.PolicyInfo{{Name: "my-policy", UID: uid}}
 	}
 	api.Finish(conn, api.Send(conn, event))
 }
@@ -63,6 +65,7 @@ func TestEveryCommandCompletesItsName(t *testing.T) {
 	serveForCompletion(t, listNames)
 	special := map[string]string{
 		"audit": "my-log", "cp": "my-box:", "secret set": "my-secret", "secret rm": "my-secret", "volume rm": "my-volume",
+		"policy set": "my-policy", "policy rm": "my-policy",
 	}
 	var checked []string
 	var walk func(*cobra.Command)

@@ -6,7 +6,7 @@ import (
 	"sbxd/client"
 )
 
-// registerPolicyFlags adds the flags that `run` and `policy check` share.
+// registerPolicyFlags adds the flags that `run`, `open`, `policy check` and `policy set` share.
 func registerPolicyFlags(flags *pflag.FlagSet, o *client.PolicyOptions, dir *string) {
 	flags.StringArrayVar(&o.Allow, "allow", nil, "allow a `RULE`, such as api.example.com, *.example.com or db.example.com:5432")
 	flags.StringArrayVar(&o.Deny, "deny", nil, "deny a `RULE`, whatever else allows it")
