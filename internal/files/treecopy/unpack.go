@@ -36,14 +36,11 @@ type Destination struct {
 func Unpack(stream io.Reader, to Destination) error {
 	u := &unpacker{archive: tar.NewReader(bufio.NewReaderSize(stream, bufferSize)), buffer: make([]byte, bufferSize)}
 	err := u.unpack(to)
+	defer u.parent.Close() // harmless on nil
 	err = errors.Join(err, u.leave(0))
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		return ErrCutShort
 	}
-	if u.parent == nil {
-		return err
-	}
-	defer u.parent.Close()
 	if err == nil && to.Sync {
 		return syncFilesystem(u.parent)
 	}
