@@ -120,13 +120,8 @@ func takeExport(ctx context.Context, conn *api.Conn, described *api.Changes) *ex
 	for i, f := range files[:min(len(files), len(described.Streams))] {
 		e.files[described.Streams[i]] = f
 	}
-	closeFiles := func() {
-		for _, f := range files {
-			f.Close()
-		}
-	}
-	release := context.AfterFunc(ctx, closeFiles)
-	e.close = func() { release(); closeFiles() }
+	release := context.AfterFunc(ctx, func() { closeFiles(files) })
+	e.close = func() { release(); closeFiles(files) }
 	return e
 }
 

@@ -85,11 +85,9 @@ func checkLinks(copying *api.Copying, path string) error {
 // usePipe calls use with the pipe that came with an event, and with the caller's rights.
 func (c *Client) usePipe(ctx context.Context, conn *api.Conn, use func(*os.File) error) error {
 	pipes := conn.TakeFiles()
-	for _, pipe := range pipes {
-		defer pipe.Close()
-	}
+	defer closeFiles(pipes)
 	if len(pipes) != 1 {
-		return errors.New("the service sent the wrong number of streams")
+		return errStreamCount
 	}
 	defer context.AfterFunc(ctx, func() { pipes[0].Close() })()
 	return c.who.Do(func() error { return use(pipes[0]) })

@@ -83,15 +83,11 @@ func (c *Client) export(ctx context.Context, sandbox string, plan exportPlan) (c
 
 // readStreams returns the first failure, after which the other streams are cut short.
 func readStreams(ctx context.Context, from *api.Exporting, pipes []*os.File, read map[api.Stream]func(*api.Exporting, io.Reader) error) error {
-	closePipes := func() {
-		for _, pipe := range pipes {
-			pipe.Close()
-		}
-	}
+	closePipes := func() { closeFiles(pipes) }
 	defer closePipes()
 	defer context.AfterFunc(ctx, closePipes)()
 	if len(pipes) != len(read) || len(pipes) != len(from.Streams) {
-		return errors.New("the service sent the wrong number of streams")
+		return errStreamCount
 	}
 	var first error
 	var failed sync.Once

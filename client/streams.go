@@ -32,11 +32,7 @@ type streams struct {
 func takeStreams(conn *api.Conn, names []api.Stream) (*streams, error) {
 	s := &streams{files: map[api.Stream]*os.File{}, idle: make(chan struct{})}
 	files := conn.TakeFiles()
-	defer func() {
-		for _, f := range files {
-			f.Close()
-		}
-	}()
+	defer closeFiles(files)
 	if len(files) != len(names) {
 		return nil, errors.New("did not get the command's streams; too many files may be open")
 	}
@@ -49,6 +45,15 @@ func takeStreams(conn *api.Conn, names []api.Stream) (*streams, error) {
 		s.files[name] = f
 	}
 	return s, nil
+}
+
+// errStreamCount is for an event that comes with more or fewer pipes than it should.
+var errStreamCount = errors.New("the service sent the wrong number of streams")
+
+func closeFiles(files []*os.File) {
+	for _, f := range files {
+		f.Close()
+	}
 }
 
 // interruptible returns a copy of the file on which Close ends a Write, even one that the command never reads.

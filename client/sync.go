@@ -79,15 +79,11 @@ func (c *Client) Sync(ctx context.Context, sandbox string, _ SyncOptions) (*Sync
 }
 
 func (c *Client) offer(ctx context.Context, to *api.Syncing, pipes []*os.File) (gitimport.Offered, error) {
-	closePipes := func() {
-		for _, pipe := range pipes {
-			pipe.Close()
-		}
-	}
+	closePipes := func() { closeFiles(pipes) }
 	defer closePipes()
 	defer context.AfterFunc(ctx, closePipes)()
 	if len(pipes) != 2 {
-		return gitimport.Offered{}, errors.New("the service sent the wrong number of streams")
+		return gitimport.Offered{}, errStreamCount
 	}
 	var state gitsync.State
 	if err := json.NewDecoder(pipes[0]).Decode(&state); err != nil {

@@ -12,7 +12,7 @@ import (
 	"sbxd/internal/sys/undo"
 )
 
-// Commit moves what is staged into the project. After an error, the project is as it was.
+// Commit moves what is staged into the project. After an error the project is as it was, unless Intact says otherwise.
 func (s *Session) Commit() (Result, error) {
 	p, err := s.arrange()
 	if err != nil {

@@ -130,7 +130,7 @@ func (i ignoring) of(file string, isDir bool) ignoring {
 // push adds the ignore file of d. A repository within the project has only its own, and the user's.
 func (c *comparison) push(i ignoring, dir string, d directory) ignoring {
 	if dotGit := c.lookup(d, ".git"); dir != "" && (dotGit.isDir() || dotGit.isFile()) {
-		i.rules = gitfiles.NewIgnore(c.record.Git.Attributes.IgnoreCase).Push("", string(c.record.Ignores[0].Text))
+		i.rules = gitfiles.NewIgnore(c.record.Git.Attributes.IgnoreCase).Push("", c.record.GlobalIgnore())
 	}
 	text, ok := c.lookup(d, ".gitignore").text(maxRules - i.size)
 	if !ok {

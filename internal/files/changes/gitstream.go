@@ -77,13 +77,12 @@ func wasWrittenTo(c *checkout) bool { return c.dir.now.hasUpper || c.tree.now.ha
 // writeRepository writes a repository, given its checkouts. The main one is first.
 func (g *gitExport) writeRepository(checkouts []*checkout) {
 	main := checkouts[0]
-	settings, _ := readConfig(main.common.file("config")) // a wrong guess makes the client refuse the objects
 	r := gitimport.Repository{
 		Dir:     api.Bytes(main.common.path),
 		Existed: main.common.fileAtStart("HEAD").isFile(),
-		SHA256:  strings.EqualFold(settings.Section("extensions").Option("objectformat"), "sha256"),
+		SHA256:  main.usesSHA256(),
 	}
-	shallow, _ := main.common.file("shallow").text(maxLog) // likewise
+	shallow, _ := main.common.file("shallow").text(maxLog) // without it, the client refuses the objects
 	r.Shallow = slices.DeleteFunc(strings.Fields(shallow), func(id string) bool { return !isObjectID(id) })
 	var trees []gitimport.Worktree
 	for _, c := range checkouts {

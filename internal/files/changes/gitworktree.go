@@ -66,11 +66,8 @@ func (g *gitExport) writeWorktree(c *checkout, useSHA256 bool) {
 func (s *sandboxFiles) outerIgnore(c *checkout) *gitfiles.Ignore {
 	settings, _ := readConfig(c.common.file("config")) // without it, case matters
 	rules := gitfiles.NewIgnore(strings.EqualFold(settings.Section("core").Option("ignorecase"), "true"))
-	if len(s.record.Ignores) > 0 {
-		rules = rules.Push("", string(s.record.Ignores[0].Text))
-	}
 	exclude, _ := c.common.file("info/exclude").text(maxRules) // without it, more files are sent
-	return rules.Push("", exclude)
+	return rules.Push("", s.record.GlobalIgnore()).Push("", exclude)
 }
 
 // isHidden reports whether the sandbox was kept from seeing a file, which is then neither removed nor changed.

@@ -303,7 +303,7 @@ func (v *inventory) addCheckout(c *checkout, written *objectStore, useSHA256 boo
 	var files, staged []string
 	if hasOwnFiles {
 		var ignored map[string]ignoredOutput
-		files, ignored = c.unstaged(index, v.globalIgnore())
+		files, ignored = c.unstaged(index, v.record.GlobalIgnore())
 		if c.kind == worktreeCheckout && c.top().kind != outsideCheckout {
 			v.noteIgnored(c.tree, ignored)
 		}
@@ -330,13 +330,6 @@ func (v *inventory) addCheckout(c *checkout, written *objectStore, useSHA256 boo
 		}
 		v.addInCheckout(c, api.Uncommitted, c.describe()+" has uncommitted work: "+listFew(files), s, c.tree.path)
 	}
-}
-
-func (v *inventory) globalIgnore() string {
-	if len(v.record.Ignores) == 0 {
-		return ""
-	}
-	return string(v.record.Ignores[0].Text)
 }
 
 // addInCheckout adds a piece that lies in holder. `sbxd branch` takes it out unless it is outside the project.

@@ -99,9 +99,9 @@ func (o *overlay) entries(d directory, withLive bool) map[string]*node {
 
 // showsLive reports whether the sandbox saw the live project in dir, which it did in a live tree and on the way to one.
 func (o *overlay) showsLive(dir string) bool {
-	within := func(inner, outer string) bool { return outer == "" || strings.HasPrefix(inner+"/", outer+"/") }
+	isIn := func(inner, outer string) bool { return outer == "" || strings.HasPrefix(inner+"/", outer+"/") }
 	return o.links.root == nil || slices.ContainsFunc(o.liveTrees, func(tree api.Bytes) bool {
-		return within(dir, string(tree)) || within(string(tree), dir)
+		return isIn(dir, string(tree)) || isIn(string(tree), dir)
 	})
 }
 

@@ -157,3 +157,12 @@ func (c *configReader) gitDirGlob(glob, file string) string {
 	}
 	return c.env.expand("**", glob)
 }
+
+// Includes returns the settings that have git read these files.
+func Includes(paths []string) string {
+	var text strings.Builder
+	for _, path := range paths {
+		text.WriteString(setting{section: "include", name: "path", value: path}.String())
+	}
+	return text.String()
+}

@@ -1,6 +1,6 @@
 // Package gitimport brings a sandbox's work into the user's repository, as a branch and other refs.
 //
-// The changes worker writes a stream (stream.go), and [Receive] stores it in a temporary directory (receive.go).
+// The changes worker writes a stream (stream.go), and [Import.Receive] stores it in a temporary directory (receive.go).
 // [Import.Finish] then runs the user's own git (git.go). It puts the objects in a quarantine (objects.go), commits the
 // uncommitted work (commit.go), moves the objects that pass git's checks into the repository, and sets the refs (refs.go).
 //

@@ -120,9 +120,7 @@ func (s Store) List() (list []api.VolumeInfo) {
 			continue
 		}
 		dir := filepath.Join(s.dir, entry.Name())
-		lock, busy := disk.Lock(dir, unix.LOCK_EX|unix.LOCK_NB)
-		lock.Close()
-		list = append(list, api.VolumeInfo{Name: entry.Name(), UID: s.uid, Created: r.Created, Bytes: disk.Usage(dir), InUse: busy != nil})
+		list = append(list, api.VolumeInfo{Name: entry.Name(), UID: s.uid, Created: r.Created, Bytes: disk.Usage(dir), InUse: s.inUse(entry.Name())})
 	}
 	return list
 }

@@ -299,6 +299,14 @@ func (w *Workspace) record(s snapshot.Survey) {
 	}
 }
 
+// GlobalIgnore returns the text of the user's own ignore file, which applies in every repository.
+func (w *Workspace) GlobalIgnore() string {
+	if len(w.Ignores) == 0 {
+		return ""
+	}
+	return string(w.Ignores[0].Text)
+}
+
 // OuterIgnore returns the ignore rules that apply to the project from outside it.
 func (w *Workspace) OuterIgnore() *gitfiles.Ignore {
 	ignore := gitfiles.NewIgnore(w.Git.Attributes.IgnoreCase)
