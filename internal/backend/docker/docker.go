@@ -156,8 +156,8 @@ func launch(log *os.File, ready func() error, args ...string) error {
 	go func() { ended <- cmd.Wait() }()
 	for late := time.After(patience); ready() != nil; {
 		select {
-		case err := <-ended:
-			return fmt.Errorf("%s ended (%w)", args[0], err)
+		case <-ended:
+			return fmt.Errorf("%s ended (%s)", args[0], cmd.ProcessState)
 		case <-late:
 			return fmt.Errorf("%s was not ready after %s", args[0], patience)
 		case <-time.After(50 * time.Millisecond):

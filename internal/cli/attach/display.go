@@ -1,6 +1,7 @@
 package attach
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -92,7 +93,7 @@ func (d *display) Write(p []byte) (int, error) {
 	defer d.mu.Unlock()
 	d.screen.Follow(p)
 	n, err := os.Stdout.Write(p)
-	if len(d.held) > 0 && p[len(p)-1] == '\n' && !d.inUse() {
+	if len(d.held) > 0 && bytes.HasSuffix(p, []byte("\n")) && !d.inUse() {
 		d.release("\r\n")
 	}
 	return n, err

@@ -38,7 +38,8 @@ func (r Record) Save(paths install.Paths) error {
 // Find returns the record of the sandbox id, if that is a guarded container.
 func Find(paths install.Paths, id string) (r Record, found bool) {
 	data, err := os.ReadFile(filepath.Join(paths.Live(), id, recordFile))
-	return r, id != "" && err == nil && json.Unmarshal(data, &r) == nil
+	found = id != "" && err == nil && json.Unmarshal(data, &r) == nil
+	return r, found
 }
 
 // All returns the records of the containers that are guarded now.

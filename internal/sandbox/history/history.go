@@ -6,7 +6,6 @@ package history
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -57,7 +56,7 @@ func (h *History) Add(output []byte) {
 func (h *History) replay() ([]byte, error) {
 	process, err := Role.Start(worker.Config{Identity: worker.AsCaller(h.Caller), Cgroup: h.Cgroup, MaxMessage: limit / 2})
 	if err != nil {
-		return nil, fmt.Errorf("start a worker: %w", err)
+		return nil, err
 	}
 	defer process.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)

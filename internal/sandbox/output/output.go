@@ -35,7 +35,7 @@ type Log struct {
 	dir string
 
 	mu   sync.Mutex
-	file *os.File
+	file *os.File // nil while the next one cannot be made
 	size int
 }
 
@@ -61,7 +61,6 @@ func Exists(dir string) bool {
 }
 
 func (l *Log) open() (err error) {
-	l.size = 0
 	l.file, err = os.OpenFile(filepath.Join(l.dir, current), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	return err
 }
@@ -77,7 +76,10 @@ func (l *Log) add(entry line) {
 	defer l.mu.Unlock()
 	if l.size >= fileSize && os.Rename(filepath.Join(l.dir, current), filepath.Join(l.dir, older)) == nil {
 		l.file.Close()
-		_ = l.open()
+		l.file, l.size = nil, 0
+	}
+	if l.file == nil && l.open() != nil { // the next line tries again
+		return
 	}
 	n, _ := l.file.Write(append(text, '\n'))
 	l.size += n

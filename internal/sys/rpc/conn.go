@@ -34,7 +34,7 @@ type waiter struct {
 	wantsFiles bool
 }
 
-// Pair returns the two ends of a new connection, for Open.
+// Pair returns two connected Unix sockets, as Open takes.
 func Pair() (a, b *os.File, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {

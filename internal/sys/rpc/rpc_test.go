@@ -131,10 +131,10 @@ func TestAPeerThatBreaksTheRulesLosesTheConnection(t *testing.T) {
 	const hang Method[None, None] = "hang"
 	call := frame{kind: kindCall, method: string(hang), payload: []byte{0xa0}}
 	for want, frames := range map[string][]frame{
-		"more than 1 MiB": {{kind: kindCall, method: string(hang), payload: make([]byte, 1<<20+1)}},
-		"unknown call":    {{kind: kindCall, method: "other"}},
-		"nobody made":     {{kind: kindResult, id: 7}},
-		"too many calls":  repeat(call, maxCalls+1),
+		"more than 1MiB": {{kind: kindCall, method: string(hang), payload: make([]byte, 1<<20+1)}},
+		"unknown call":   {{kind: kindCall, method: "other"}},
+		"nobody made":    {{kind: kindResult, id: 7}},
+		"too many calls": repeat(call, maxCalls+1),
 	} {
 		handlers := Handlers{}
 		hang.Handle(handlers, func(ctx context.Context, _ None) (None, error) { <-ctx.Done(); return None{}, nil })

@@ -11,6 +11,7 @@ import (
 	"runtime"
 	"sync"
 
+	"github.com/docker/go-units"
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/sys/descriptor"
@@ -85,7 +86,7 @@ func (w *wire) read() (frame, error) {
 	}
 	files, nameSize, size := int(header[1]), int(header[2]), int(binary.LittleEndian.Uint32(header[7:]))
 	if size > w.maxMessage {
-		return frame{}, fmt.Errorf("the other process sent a message of more than %d MiB", w.maxMessage>>20)
+		return frame{}, fmt.Errorf("the other process sent a message of more than %s", units.BytesSize(float64(w.maxMessage)))
 	}
 	body := make([]byte, nameSize+size)
 	if _, err := io.ReadFull(w.buffered, body); err != nil {
