@@ -21,8 +21,6 @@ type DNS struct {
 	questions []*dns.Msg
 }
 
-func serveDNS() (*DNS, error) { return ServeDNS(netip.AddrPortFrom(Gateway4, 53)) }
-
 // ServeDNS starts a resolver in the calling thread's network namespace.
 func ServeDNS(at netip.AddrPort) (*DNS, error) {
 	packets, err1 := net.ListenPacket("udp", at.String())

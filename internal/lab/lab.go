@@ -63,6 +63,7 @@ type Lab struct {
 // New builds a lab for the sbxd at binary.
 func New(binary string) (_ *Lab, err error) {
 	l := &Lab{binary: binary, onHost: make(chan func())}
+	resolver := netip.AddrPortFrom(Gateway4, 53)
 	ca, err := creds.NewCA(CAName)
 	if err != nil {
 		return nil, err
@@ -77,7 +78,7 @@ func New(binary string) (_ *Lab, err error) {
 		{"host", l.startHost, func() error { close(l.onHost); return nil }},
 		{"etc", func() error { return l.OnHost(l.mountEtc) }, nil},
 		{"network", l.connect, nil},
-		{"DNS", func() error { return l.OnInternet(func() (err error) { l.DNS, err = serveDNS(); return err }) }, func() error { return l.DNS.Close() }},
+		{"DNS", func() error { return l.OnInternet(func() (err error) { l.DNS, err = ServeDNS(resolver); return err }) }, func() error { return l.DNS.Close() }},
 		{"origin", func() error { return l.OnInternet(func() (err error) { l.Origin, err = serveOrigin(ca); return err }) }, func() error { return l.Origin.close() }},
 	} {
 		if err := l.steps.Do(step.name, step.do, step.release); err != nil {

@@ -35,7 +35,7 @@ func surveyImage(rootDir string) (s survey, err error) {
 		err = json.Unmarshal(text, &s)
 	}
 	if err != nil {
-		return s, fmt.Errorf("read the image's certificates: %s", err.Error())
+		return s, fmt.Errorf("read the image's certificates: %s", err.Error()) // wrapped, Main would take it for runc's
 	}
 	return s, nil
 }

@@ -131,7 +131,7 @@ func (w *wrapper) state() (state specs.State, err error) {
 		err = json.Unmarshal(text, &state)
 	}
 	if err != nil {
-		return state, fmt.Errorf("%s knows no container %s: %s", w.runc, w.ID, err.Error())
+		return state, fmt.Errorf("%s knows no container %s: %s", w.runc, w.ID, err.Error()) // wrapped, Main would not print it
 	}
 	return state, nil
 }

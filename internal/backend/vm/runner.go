@@ -21,6 +21,8 @@ import (
 	"sbxd/runtime"
 )
 
+const signalled = 128 // plus the signal's number is the status of a program that it ended
+
 // NewStreams makes the host's streams. The guest makes its own, and the worker copies between them.
 func (m *machine) NewStreams(terminal *runtime.Terminal, _ container.Privilege) (*runtime.Streams, error) {
 	streams, err := m.base.Holder.NewStreams(terminal)
@@ -100,7 +102,7 @@ func (m *machine) Kill() {
 }
 
 func (m *machine) Dial(ctx context.Context, port uint16) (backend.Stream, error) {
-	ours, theirs, err := socketPair()
+	ours, theirs, err := rpc.Pair()
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +177,6 @@ func isClosed(c <-chan struct{}) bool {
 
 // firstToFail returns nil if both programs go on. Each may take the other with it, so it waits a moment.
 func (m *machine) firstToFail() *program {
-	const signalled = 128
 	q, v := m.jails[qemu], m.jails[virtiofsd]
 	select {
 	case <-q.ended:
@@ -191,7 +192,6 @@ func (m *machine) firstToFail() *program {
 }
 
 func (m *machine) explain(p *program, why string) error {
-	const signalled = 128
 	if p == nil {
 		return fmt.Errorf("the VM was ended, because sbxd lost touch with its init: %s", audit.Printable(why))
 	}

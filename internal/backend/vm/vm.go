@@ -167,7 +167,7 @@ func (m *machine) startPrograms(ctx context.Context, bootFiles string) (_ *os.Fi
 		return nil, setup, err
 	}
 	defer closeAll(listener, client)
-	ours, theirs, err := socketPair()
+	ours, theirs, err := rpc.Pair()
 	if err != nil {
 		return nil, setup, err
 	}

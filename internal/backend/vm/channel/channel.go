@@ -7,7 +7,6 @@ package channel
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -19,6 +18,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"sbxd/internal/sys/descriptor"
 	"sbxd/internal/sys/rpc"
 	"sbxd/runtime"
 )
@@ -140,12 +140,8 @@ func (Conn) LocalAddr() net.Addr { return &net.UnixAddr{} }
 func (Conn) RemoteAddr() net.Addr { return &net.UnixAddr{} }
 
 // CloseWrite ends the sending side of a socket.
-func (c Conn) CloseWrite() (err error) {
-	raw, err := c.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return errors.Join(raw.Control(func(fd uintptr) { err = syscall.Shutdown(int(fd), syscall.SHUT_WR) }), err)
+func (c Conn) CloseWrite() error {
+	return descriptor.Use(c, func(fd int) error { return syscall.Shutdown(fd, syscall.SHUT_WR) })
 }
 
 // Config has algorithms that are quick without a processor's help.

@@ -57,7 +57,7 @@ func TestModulesComeAfterWhatTheyNeed(t *testing.T) {
 		require.Equal(t, want, files, name)
 	}
 	_, err = m.Files("absent")
-	require.ErrorIs(t, err, ErrNoModule)
+	require.ErrorIs(t, err, errNoModule)
 }
 
 func TestTheInitramfsHasThisProgramAndItsModulesDecompressed(t *testing.T) {

@@ -26,8 +26,8 @@ type Modules struct {
 	aliases func() string
 }
 
-// ErrNoModule means that a kernel has no module of some name.
-var ErrNoModule = errors.New("it has no module")
+// errNoModule means that a kernel has no module of some name.
+var errNoModule = errors.New("it has no module")
 
 // ReadModules reads the index of a directory.
 func ReadModules(dir string) (*Modules, error) {
@@ -88,7 +88,7 @@ func (m *Modules) Files(names ...string) ([]string, error) {
 	}
 	for _, name := range names {
 		if !add(name) {
-			return nil, fmt.Errorf("%w %s", ErrNoModule, name)
+			return nil, fmt.Errorf("%w %s", errNoModule, name)
 		}
 	}
 	return files, nil
