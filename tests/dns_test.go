@@ -158,7 +158,9 @@ func TestDeniedNameAtAnyResolver(t *testing.T) {
 	}
 	require.Zero(t, w.DNS.Asked("denied.test"))
 	records, _ := s.stop()
-	for _, r := range only(records, audit.DNS, "denied.test") {
+	denied := only(records, audit.DNS, "denied.test")
+	require.NotEmpty(t, denied)
+	for _, r := range denied {
 		require.Equal(t, "probe", r.Comm)
 	}
 }

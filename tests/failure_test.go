@@ -38,7 +38,7 @@ func TestAFaultAtAnyStep(t *testing.T) {
 	steps := func() (names []string, id string) {
 		require.NoError(t, w.AwaitCleanUp())
 		for line := range strings.Lines(w.read("faults/steps")) {
-			m := regexp.MustCompile(`sbxd-(\w+)/supervisor (.*)`).FindStringSubmatch(line)
+			m := regexp.MustCompile(`sbxd-(\w+)(?:\.scope)?/supervisor (.*)`).FindStringSubmatch(line)
 			id, names = m[1], append(names, m[2])
 		}
 		w.write("faults/steps", "")

@@ -1,7 +1,6 @@
 package tests
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -54,11 +53,6 @@ func (w firewalledWorld) routes(link string) bool {
 	w.host(fmt.Sprintf(`ip netns exec %s bash -c 'echo %sfirst >/dev/udp/203.0.113.10/123'; bash -c 'echo %[2]slast >/dev/udp/203.0.113.10/123'`, link, text))
 	w.until("the host's own datagram arrives", func() bool { return w.Origin.Saw(text + "last") })
 	return w.Origin.Saw(text + "first")
-}
-
-func (w firewalledWorld) until(what string, holds func() bool) {
-	w.t.Helper()
-	w.eventually(func() error { return map[bool]error{false: errors.New("waited in vain until " + what)}[holds()] })
 }
 
 func (w firewalledWorld) awaitRule(pattern string) {

@@ -111,7 +111,8 @@ func TestAgentSettingsComeWithoutTokens(t *testing.T) {
 	w.write("home/.codex/config.toml", "model = 'chosen'\nmax_tokens = 5\n[mcp_servers.a]\nbearer_token = 'hunter2'\nhttp_headers = {A = 'hunter2'}\n")
 	w.write("home/.codex/AGENTS.md", "be brief\n")
 	out := w.ok("--kit claude --kit codex --agent-settings",
-		`cd; grep -rh . .claude .codex /etc/claude-code; ! touch .claude/settings.json .claude/hooks/stop.sh 2>/dev/null; echo kept >$CLAUDE_CONFIG_DIR/login`)
+		`cd; grep -rh . .claude .codex /etc/claude-code; echo kept >$CLAUDE_CONFIG_DIR/login
+		for file in settings.json hooks/stop.sh; do if touch .claude/$file 2>/dev/null; then exit 1; fi; done`)
 	require.NotContains(t, out, "hunter2")
 	for _, text := range []string{`"model": "chosen"`, "model = 'chosen'", "max_tokens = 5", "hook\n", "be brief"} {
 		require.Contains(t, out, text)

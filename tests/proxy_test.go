@@ -47,7 +47,7 @@ func TestStreamsAreNotHeldUp(t *testing.T) {
 		w.Origin.Gate(r.PathValue("gate")).Pass(r)
 		io.WriteString(out, "two\n")
 	})
-	w.Origin.HandleFunc("/open/{gate}", func(_ http.ResponseWriter, r *http.Request) { w.Origin.Gate(r.PathValue("gate")).Open() })
+	w.serveOpener()
 	out := w.ok(w.withKey(), `for kind in sse plain sized gzip; do for v in --http1.1 --http2; do for port in 443 9443; do
 		curl -sSN --compressed $v https://api.test:$port/events/$kind/$kind$v$port | { read first; curl -sS https://api.test/open/$kind$v$port; echo $first $(cat); }
 	done; done; done`)

@@ -94,7 +94,11 @@ func (w world) serveSSH() (connections chan struct{}) {
 	w.host(`ssh-keygen -qt ed25519 -N '' -f id; ssh-keygen -qt ed25519 -N '' -f ../host-key`)
 	config := w.write("sshd_config", fmt.Sprintf(
 		"HostKey %s/host-key\nAuthorizedKeysFile %s/id.pub\nStrictModes no\nUsePAM no\nPermitUserRC no\nForceCommand echo ssh works\n", w.Dir, w.Project))
-	// It gets a /run and an account of its own, whatever state the machine's are in.
+	return w.serveSSHD(config)
+}
+
+// serveSSHD runs sshd for each connection to port 22. It gets a /run and an account of its own, whatever state the machine's are in.
+func (w world) serveSSHD(config string) (connections chan struct{}) {
 	accounts := w.write("passwd", "root:x:0:0::/:/bin/sh\nguest:x:4242:4242::/:/bin/sh\nsshd:x:4243:4243::/:/bin/false\n")
 	connections = make(chan struct{}, 100)
 	w.serveTCP(22, func(conn *net.TCPConn) {

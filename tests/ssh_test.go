@@ -1,11 +1,7 @@
 package tests
 
 import (
-	"encoding/json"
 	"fmt"
-	"net"
-	"os"
-	"os/exec"
 	"strings"
 	"testing"
 
@@ -70,28 +66,11 @@ func (p person) serveGitOverSSH() (repository string, connections chan struct{})
 		cp %[1]s/.ssh/id.pub ../authorized; git init -q --bare -b main %s; chown -R 4242:4242 %[2]s`, p.home, repository))
 	config := p.write("sshd_config", fmt.Sprintf(
 		"HostKey %s/host-key\nAuthorizedKeysFile %[1]s/authorized\nStrictModes no\nUsePAM no\nPermitUserRC no\n", p.Dir))
-	accounts := p.write("passwd", "root:x:0:0::/:/bin/sh\nguest:x:4242:4242::/:/bin/sh\nsshd:x:4243:4243::/:/bin/false\n")
-	connections = make(chan struct{}, 100)
-	p.serveTCP(22, func(conn *net.TCPConn) {
-		connections <- struct{}{}
-		socket, _ := conn.File()
-		defer socket.Close()
-		cmd := exec.Command("unshare", "-m", "sh", "-ec",
-			`mount -t tmpfs tmpfs /run; mkdir /run/sshd; mount --bind "$1" /etc/passwd; exec /usr/sbin/sshd -i -E /dev/null -f "$0"`,
-			config, accounts)
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = socket, socket, os.Stderr
-		cmd.Run()
-	})
-	return repository, connections
+	return repository, p.serveSSHD(config)
 }
 
-func (p person) sshRecords(sandbox string) (records []audit.Record) {
-	for line := range strings.Lines(p.does("sbxd audit --json " + sandbox)) {
-		var r audit.Record
-		require.NoError(p.t, json.Unmarshal([]byte(line), &r))
-		records = append(records, r)
-	}
-	return records
+func (p person) sshRecords(sandbox string) []audit.Record {
+	return decodeRecords(p.t, p.does("sbxd audit --json "+sandbox))
 }
 
 func TestSSHAgentPushesASignedCommit(t *testing.T) {
