@@ -19,7 +19,7 @@ if (($(PATH=/usr/local/bin:/usr/bin node -p 'parseInt(process.versions.node)' ||
 		echo "the agents need Node.js $oldest_node under /usr; install it, or micromamba, which then fetches one" >&2
 		exit 1
 	fi
-	micromamba create --yes --quiet --always-copy --prefix "$dir/node" --channel conda-forge 'nodejs>=22'
+	micromamba create --yes --quiet --always-copy --prefix "$dir/node" --override-channels --channel conda-forge 'nodejs>=22'
 	ln -s ../node/bin/node "$dir/bin/node"
 	PATH=$dir/node/bin:$PATH
 fi
