@@ -245,7 +245,7 @@ func (k kubeHost) everyFailureEndsClosed(t *testing.T) {
 	}
 	allowing := func(name string) string { return egressPolicy(name, "allow: ["+name+".test]") }
 	banners := k.Origin.ContactsOn(lab.BannerPort)
-	opens := func(name string) {
+	closedForNow := func(name string) {
 		require.False(t, k.Origin.Saw(name+".test"))
 		require.Zero(t, k.DNS.Asked(name+".test"))
 		t.Cleanup(func() { assert.True(t, k.Origin.Saw(name+".test"), name) })
@@ -259,8 +259,8 @@ func (k kubeHost) everyFailureEndsClosed(t *testing.T) {
 	k.await("kubectl describe pod invalid", `sbxd: the EgressPolicy invalid: .*\*\.com`)
 	k.await("kubectl get egresspolicy invalid", `False .*\*\.com`)
 	k.await("kubectl describe pod -n team keyed", "add team to the chart's secretNamespaces")
-	opens("unknown")
-	opens("invalid")
+	closedForNow("unknown")
+	closedForNow("invalid")
 	k.apply(allowing("unknown"), allowing("invalid"))
 	awaitOpen("unknown")
 	awaitOpen("invalid")
@@ -279,7 +279,7 @@ func (k kubeHost) everyFailureEndsClosed(t *testing.T) {
 	k.await("kubectl describe pod absent", "waits for this node's agent")
 	k.awaitPods("untouched")
 	k.sh("kubectl exec untouched -- fetch http://untouched.test/")
-	opens("absent")
+	closedForNow("absent")
 	k.startAgent()
 	awaitOpen("absent")
 
@@ -298,7 +298,7 @@ func (k kubeHost) everyFailureEndsClosed(t *testing.T) {
 	require.NoError(t, k.agent.Process.Signal(syscall.SIGSTOP))
 	k.apply(allowing("slow"), eager("slow", "slow"))
 	k.await("kubectl logs slow", "tried")
-	opens("slow")
+	closedForNow("slow")
 	require.NoError(t, k.agent.Process.Signal(syscall.SIGCONT))
 	k.await("kubectl exec slow -- fetch http://slow.test/", "hello from")
 	k.sh("kubectl delete pod slow")
@@ -312,7 +312,7 @@ func (k kubeHost) everyFailureEndsClosed(t *testing.T) {
 	k.await("cat ../node/kubelet.log", "the EgressPolicy unasked: the API server has not answered")
 	before := len(k.Origin.Requests("absent.test"))
 	k.eventually(func() error { return expectEqual("true", fmt.Sprint(len(k.Origin.Requests("absent.test")) > before)) })
-	opens("unasked")
+	closedForNow("unasked")
 	k.host("rm ../node/api.off")
 	awaitOpen("unasked")
 	require.Equal(t, banners, k.Origin.ContactsOn(lab.BannerPort))

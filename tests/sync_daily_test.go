@@ -161,6 +161,14 @@ func TestSyncLeavesKeysPoliciesAndIgnoredFilesAlone(t *testing.T) {
 	}
 }
 
+func TestSyncLeavesOutAKeyThatALaterStartNames(t *testing.T) {
+	ann, _ := newWorld(t).team()
+	ann.does(syncRepository + `sbxd open --name box -- true; echo made-up-key >key; echo new >other
+		echo '{"credentials": {"k": {"inject": [{"on": "a.test"}]}}, "secrets": {"k": {"file": "'$PWD'/key"}}}' >../keys.json
+		sbxd open -d --policy ../keys.json -- sleep 600; sbxd sync box`)
+	require.Equal(t, "new\n", ann.syncInside("test ! -s key; cat other"))
+}
+
 func TestSyncLosesNoWriteOfTheWorkload(t *testing.T) {
 	w := newWorld(t)
 	ann, _ := w.team()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -49,7 +50,7 @@ func checkPolicy(cmd *cobra.Command, p *client.Policy, urls []string) error {
 		v, err := p.Check(url)
 		switch {
 		case err != nil:
-			return err
+			return errors.Join(table.Flush(), err)
 		case v.Allowed:
 			fmt.Fprintf(table, "allow\t%s\tby rule %s\n", url, v.Rule)
 			continue

@@ -180,7 +180,7 @@ func (s *Sync) Snapshot(ctx context.Context, options SnapshotOptions) error {
 	}
 	source := snapshot.Source{
 		Kind: snapshot.Project, Path: project, Owner: from.owner, Hide: w.Hide,
-		Conceal: append(api.Convert[string](w.Omit), below(project, options.Own)...), Mounts: mountsBelow(project, options.Own),
+		Conceal: append(api.Convert[string](slices.Concat(w.Omit, w.LaterKeys)), below(project, options.Own)...), Mounts: mountsBelow(project, options.Own),
 	}
 	s.Stale, err = reader.Delta(ctx, source, from.File, target)
 	return err

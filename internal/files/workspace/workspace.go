@@ -55,13 +55,14 @@ type Workspace struct {
 	Command []api.Bytes       `json:"command,omitempty"`
 	Ports   []api.Port        `json:"ports,omitempty"`
 
-	Prefix   api.Bytes    `json:"prefix,omitempty"` // of the project, in its repository
-	Ignores  []IgnoreFile `json:"ignores,omitempty"`
-	Hide     []string     `json:"hide,omitempty"`
-	Omit     []api.Bytes  `json:"omit,omitempty"` // paths that are hidden, or have something else mounted on them
-	Live     []api.Bytes  `json:"live,omitempty"` // trees that the project's links lack, and that the sandbox sees on the host
-	Policies []api.Bytes  `json:"policies,omitempty"`
-	Git      gitRecord    `json:"git"`
+	Prefix    api.Bytes    `json:"prefix,omitempty"` // of the project, in its repository
+	Ignores   []IgnoreFile `json:"ignores,omitempty"`
+	Hide      []string     `json:"hide,omitempty"`
+	Omit      []api.Bytes  `json:"omit,omitempty"`       // paths that are hidden, or have something else mounted on them
+	LaterKeys []api.Bytes  `json:"later_keys,omitempty"` // key files that a later start has named, which no sync brings in
+	Live      []api.Bytes  `json:"live,omitempty"`       // trees that the project's links lack, and that the sandbox sees on the host
+	Policies  []api.Bytes  `json:"policies,omitempty"`
+	Git       gitRecord    `json:"git"`
 
 	Durable bool        `json:"durable,omitempty"` // fsync works in its overlays, and Publish syncs what lies below them
 	Lasting bool        `json:"lasting,omitempty"` // it is that of `sbxd open`, or has been started again
@@ -270,6 +271,7 @@ func (w *Workspace) Mount(ctx context.Context, h Host, p Project) (Git, error) {
 	}
 	if w.resumed {
 		w.omitNewMounts(p.Covered)
+		w.LaterKeys = slices.Compact(slices.Sorted(slices.Values(append(w.LaterKeys, api.Convert[api.Bytes](below(project, h.Secret, p.Hidden))...))))
 	} else {
 		w.Omit = api.Convert[api.Bytes](below(project, h.Own, h.Secret, p.Hidden, p.Covered))
 	}
