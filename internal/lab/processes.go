@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"sbxd/internal/api"
 	"sbxd/internal/sys/cgroup"
+	"sbxd/internal/sys/lazy"
 )
 
 // listenerAt returns the process that listens at a socket of the lab's installation.
@@ -169,7 +169,7 @@ func (l *Lab) RelayHolders(id string) (pids []int, err error) {
 		return nil, err
 	}
 	sockets := map[string]bool{}
-	for _, m := range acceptedByUs.FindAllSubmatch(table, -1) {
+	for _, m := range acceptedByUs().FindAllSubmatch(table, -1) {
 		sockets["socket:["+string(m[1])+"]"] = true
 	}
 	descriptors, _ := filepath.Glob("/proc/[0-9]*/fd/*") // the pattern is valid
@@ -183,4 +183,4 @@ func (l *Lab) RelayHolders(id string) (pids []int, err error) {
 }
 
 // acceptedByUs finds the inode of each established socket at port 1, 2 or 443 in /proc/net/tcp.
-var acceptedByUs = regexp.MustCompile(`(?m)^ *\d+: (?:0100007F:000[12]|\w+:01BB) \S+ 01(?: +\S+){5} +(\d+)`)
+var acceptedByUs = lazy.Regexp(`(?m)^ *\d+: (?:0100007F:000[12]|\w+:01BB) \S+ 01(?: +\S+){5} +(\d+)`)

@@ -10,12 +10,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"sbxd/internal/audit"
 	"sbxd/internal/lab/probe"
+	"sbxd/internal/sys/lazy"
 )
 
 // Sandbox is a running sandbox with a probe in it.
@@ -93,11 +93,11 @@ func (s *Sandbox) Lookup(name string) probe.Result {
 	return s.Do(probe.Step{Op: probe.Lookup, Target: name})
 }
 
-var ownAddress = regexp.MustCompile(`\|-- ([\d.]+)\n\s+/32 host LOCAL`)
+var ownAddress = lazy.Regexp(`\|-- ([\d.]+)\n\s+/32 host LOCAL`)
 
 // Addr returns the sandbox's own IPv4 address.
 func (s *Sandbox) Addr() (netip.Addr, error) {
-	for _, m := range ownAddress.FindAllStringSubmatch(s.Do(probe.Step{Op: probe.Read, Target: "/proc/net/fib_trie"}).Text, -1) {
+	for _, m := range ownAddress().FindAllStringSubmatch(s.Do(probe.Step{Op: probe.Read, Target: "/proc/net/fib_trie"}).Text, -1) {
 		if addr, err := netip.ParseAddr(m[1]); err == nil && !addr.IsLoopback() {
 			return addr, nil
 		}

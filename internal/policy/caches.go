@@ -18,7 +18,7 @@ type Cache struct {
 
 // Check refuses a cache that cannot be made.
 func (c Cache) Check() error {
-	if len(c.Name) > 16 || !volumeName.MatchString(c.Name) {
+	if len(c.Name) > 16 || !volumeName().MatchString(c.Name) {
 		return errors.New("a cache's name has up to 16 letters, digits, -, _ and ., and starts with a letter or digit")
 	}
 	return CheckTarget(c.Target)

@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,6 +13,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"sbxd/internal/policy/jsonc"
+	"sbxd/internal/sys/lazy"
 )
 
 // Credential says where a key goes.
@@ -66,13 +66,13 @@ func (c Credential) Hosts() (hosts []string) {
 }
 
 var (
-	secretName = regexp.MustCompile(`^\w[\w.-]*$`)
-	keyPrefix  = regexp.MustCompile(`^[\w.-]*$`)
+	secretName = lazy.Regexp(`^\w[\w.-]*$`)
+	keyPrefix  = lazy.Regexp(`^[\w.-]*$`)
 )
 
 // CheckSecretName refuses what cannot name a credential or a secret. It does not repeat it, for it may be a key.
 func CheckSecretName(name string) error {
-	if len(name) > 128 || !secretName.MatchString(name) {
+	if len(name) > 128 || !secretName().MatchString(name) {
 		return errors.New("a secret's name has up to 128 letters, digits, _, - and ., as in GH_TOKEN; its value is never part of a command")
 	}
 	return nil
@@ -83,7 +83,7 @@ func (c Credential) Check() error {
 	if len(c.Inject) == 0 {
 		return errors.New(`a credential needs "inject", to say where its key goes`)
 	}
-	if len(c.Prefix) > 64 || !keyPrefix.MatchString(c.Prefix) {
+	if len(c.Prefix) > 64 || !keyPrefix().MatchString(c.Prefix) {
 		return errors.New(`"prefix" has up to 64 letters, digits, dots, dashes and underscores`)
 	}
 	for _, name := range c.Env {

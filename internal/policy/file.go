@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
 	"sbxd/internal/policy/jsonc"
+	"sbxd/internal/sys/lazy"
 )
 
 const fileVersion = 1
@@ -103,11 +103,11 @@ func (f *File) decodeEnv(v jsonc.Value) error {
 	return nil
 }
 
-var envName = regexp.MustCompile(`^[^=\x00\s]+$`)
+var envName = lazy.Regexp(`^[^=\x00\s]+$`)
 
 // CheckEnvName refuses what cannot name an environment variable.
 func CheckEnvName(name string) error {
-	if !envName.MatchString(name) {
+	if !envName().MatchString(name) {
 		return fmt.Errorf("%q cannot name an environment variable; write one like GH_TOKEN", shorten(name))
 	}
 	return nil

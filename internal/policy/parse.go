@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/net/publicsuffix"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // Effect says whether a rule allows or denies, on which its validity depends.
@@ -28,7 +30,7 @@ const maxRuleLength = 4096
 var (
 	knownMethods = strings.Fields(`GET HEAD POST PUT PATCH DELETE OPTIONS TRACE QUERY
 		PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH MERGE CHECKOUT MKACTIVITY PURGE`)
-	methodList = regexp.MustCompile(`^([A-Za-z]+(?:\s*,\s*[A-Za-z]+)*)\s+([^,\s].*)$`)
+	methodList = lazy.Regexp(`^([A-Za-z]+(?:\s*,\s*[A-Za-z]+)*)\s+([^,\s].*)$`)
 )
 
 // Parse reads one rule, or several separated by commas or spaces. Methods at the start apply to them all.
@@ -70,7 +72,7 @@ func cutMethods(text string) (methods []string, rest string, err error) {
 	if !strings.ContainsFunc(text, unicode.IsSpace) { // as with nearly every rule of a long list
 		return nil, text, nil
 	}
-	m := methodList.FindStringSubmatch(text)
+	m := methodList().FindStringSubmatch(text)
 	if m == nil {
 		return nil, text, nil
 	}
@@ -143,10 +145,10 @@ func parseTarget(text string, methods []string) (Rule, error) {
 }
 
 // addressForms match an address or range, then a port and a path. A slash and digits after an address are its length.
-var addressForms = []*regexp.Regexp{
-	regexp.MustCompile(`^\[([^\]]*)\](/\d+)?(:[^/]*)?(/.*)?$`),
-	regexp.MustCompile(`^([\d.]+|[[:xdigit:].]*:[[:xdigit:]:.]*)(/\d+)(:[^/]*)?(/.*)?$`),
-	regexp.MustCompile(`^([^/]*:[^/]*:[^/]*)()()(/.*)?$`),
+var addressForms = []func() *regexp.Regexp{
+	lazy.Regexp(`^\[([^\]]*)\](/\d+)?(:[^/]*)?(/.*)?$`),
+	lazy.Regexp(`^([\d.]+|[[:xdigit:].]*:[[:xdigit:]:.]*)(/\d+)(:[^/]*)?(/.*)?$`),
+	lazy.Regexp(`^([^/]*:[^/]*:[^/]*)()()(/.*)?$`),
 }
 
 // splitAuthority returns the port with its colon, so that a colon with nothing after it is noticed.
@@ -158,7 +160,7 @@ func splitAuthority(text string) (host, port, path string) {
 		if !strings.ContainsAny(text, "[/") && strings.Count(text, ":") < 2 {
 			break // none could match, and a long list of names is read faster
 		}
-		if m := form.FindStringSubmatch(text); m != nil {
+		if m := form().FindStringSubmatch(text); m != nil {
 			return m[1] + m[2], m[3], m[4]
 		}
 	}

@@ -3,9 +3,10 @@ package policy
 import (
 	"errors"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // pathPattern is a rule's path, as decoded segments. Nil matches every path.
@@ -72,11 +73,11 @@ func glob[T comparable](pattern, items []T, star T, same func(pattern, item T) b
 	return !slices.ContainsFunc(pattern[p:], func(t T) bool { return t != star })
 }
 
-var escapedTwice = regexp.MustCompile(`(?i)%(2e|2f|5c|25|00)`)
+var escapedTwice = lazy.Regexp(`(?i)%(2e|2f|5c|25|00)`)
 
 func unreadable(decoded string) bool {
 	return strings.ContainsFunc(decoded, func(r rune) bool { return r < ' ' || r == 0x7f || r == '\\' }) ||
-		strings.ToValidUTF8(decoded, "") != decoded || escapedTwice.MatchString(decoded)
+		strings.ToValidUTF8(decoded, "") != decoded || escapedTwice().MatchString(decoded)
 }
 
 // readings returns each way in which a server might split a request's path into segments, or nil if the path is too

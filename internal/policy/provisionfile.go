@@ -9,10 +9,10 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"sbxd/internal/policy/jsonc"
+	"sbxd/internal/sys/lazy"
 	"sbxd/internal/sys/textfile"
 )
 
@@ -90,12 +90,12 @@ func (f *File) addFiles(files fs.FS, source, target string, room *int64) error {
 	})
 }
 
-var volumeName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*$`)
+var volumeName = lazy.Regexp(`^[A-Za-z0-9][\w.-]*$`)
 
 func (f *File) decodeVolumes(origin Origin) jsonc.Decoder {
 	return func(v jsonc.Value) error {
 		return v.Map(func(name string, v jsonc.Value) error {
-			if len(name) > 48 || !volumeName.MatchString(name) {
+			if len(name) > 48 || !volumeName().MatchString(name) {
 				return errors.New("a volume's name has up to 48 letters, digits, -, _ and ., and starts with a letter or digit")
 			}
 			if origin.Scope != "" {

@@ -2,15 +2,16 @@ package policy
 
 import (
 	"net/url"
-	"regexp"
 	"slices"
+
+	"sbxd/internal/sys/lazy"
 )
 
-var printedURL = regexp.MustCompile(`(?i)https?://[^\s,|"'<>]+`)
+var printedURL = lazy.Regexp(`(?i)https?://[^\s,|"'<>]+`)
 
 // RegistryHosts returns a rule for the host of each URL in a tool's output. Those that need or can have none are left out.
 func RegistryHosts(output string) (rules []string) {
-	for _, text := range printedURL.FindAllString(output, -1) {
+	for _, text := range printedURL().FindAllString(output, -1) {
 		u, err := url.Parse(text)
 		if err != nil {
 			continue

@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/backend/oci"
 	"sbxd/internal/sys/install"
+	"sbxd/internal/sys/lazy"
 )
 
 // The filters are inside the container's own network namespace. So it must be unable to change that, or to leave.
@@ -68,7 +68,7 @@ func checkConfig(config *oci.Config, paths install.Paths) error {
 		checkSysctls(config.Linux), checkMounts(config.Mounts, outOfReach(paths)), checkNameFiles(config))
 }
 
-var ofAProcess = regexp.MustCompile(`^/proc/\d+/`)
+var ofAProcess = lazy.Regexp(`^/proc/\d+/`)
 
 func checkNamespaces(namespaces []specs.LinuxNamespace) error {
 	for _, kind := range []struct {
@@ -79,7 +79,7 @@ func checkNamespaces(namespaces []specs.LinuxNamespace) error {
 		if i < 0 || sameFile(namespaces[i].Path, "/proc/self/ns/"+kind.file) {
 			return fmt.Errorf("it would use the host's %s namespace; leave %s host out", kind.name, kind.flag)
 		}
-		if path := namespaces[i].Path; ofAProcess.MatchString(path) || path != "" && kind.name != specs.NetworkNamespace {
+		if path := namespaces[i].Path; ofAProcess().MatchString(path) || path != "" && kind.name != specs.NetworkNamespace {
 			return fmt.Errorf("it would share the %s namespace of another container; leave %s container:… out, as well as Compose's service:…", kind.name, kind.flag)
 		}
 	}
@@ -121,7 +121,7 @@ func checkSysctls(linux *specs.Linux) error {
 	return errors.New("through /proc/sys it could run a program on the host; leave systempaths=unconfined and unmask out of --security-opt")
 }
 
-var engineName = regexp.MustCompile(`(?i)\b(docker|dockerd|podman|containerd|crio|buildkitd?|sbxd)\b`)
+var engineName = lazy.Regexp(`(?i)\b(docker|dockerd|podman|containerd|crio|buildkitd?|sbxd)\b`)
 
 // outOfReach lists the sockets with which a container could start another, and sbxd's own files.
 func outOfReach(paths install.Paths) []string {
@@ -137,7 +137,7 @@ func outOfReach(paths install.Paths) []string {
 	}
 	sockets, _ := os.ReadFile("/proc/net/unix") // the usual places are left
 	for line := range strings.Lines(string(sockets)) {
-		if _, path, named := strings.Cut(strings.TrimSpace(line), " /"); named && engineName.MatchString(filepath.Base(path)) {
+		if _, path, named := strings.Cut(strings.TrimSpace(line), " /"); named && engineName().MatchString(filepath.Base(path)) {
 			all = append(all, "/"+path)
 		}
 	}
@@ -219,5 +219,5 @@ func isEngineSocket(path string) bool {
 	defer conn.Close()
 	peer, _ := api.NewConn(conn.(*net.UnixConn)).Peer() // with no process, there is no name
 	name, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", peer.Pid))
-	return engineName.Match(name)
+	return engineName().Match(name)
 }

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	goruntime "runtime"
 	"strconv"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"sbxd/internal/backend/vm/channel"
 	"sbxd/internal/backend/vm/guest"
 	"sbxd/internal/backend/vm/kernel"
+	"sbxd/internal/sys/lazy"
 	"sbxd/runtime"
 )
 
@@ -56,13 +56,13 @@ func (h Host) qemuCommand(s size) []string {
 	return append(append([]string{h.QEMU}, strings.Fields(options)...), "-append", kernelOptions+" -- "+guest.Command)
 }
 
-var bogoMIPS = regexp.MustCompile(`(?m)^bogomips\s*: ([\d.]+)`)
+var bogoMIPS = lazy.Regexp(`(?m)^bogomips\s*: ([\d.]+)`)
 
 // clockOptions tells an emulated x86 kernel how fast its time stamp counter is, which is the host's. On a busy host it
 // would fail to measure that, and hang.
 func clockOptions() string {
 	info, _ := os.ReadFile("/proc/cpuinfo") // the kernel is then left to measure
-	found := bogoMIPS.FindSubmatch(info)
+	found := bogoMIPS().FindSubmatch(info)
 	if found == nil {
 		return ""
 	}

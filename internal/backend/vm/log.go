@@ -4,11 +4,11 @@ import (
 	"bufio"
 	"errors"
 	"os"
-	"regexp"
 	"strings"
 	"sync"
 
 	"sbxd/internal/backend/vm/channel"
+	"sbxd/internal/sys/lazy"
 )
 
 // log keeps the one line of a program's output that best says why it ended. QEMU's includes the guest's console.
@@ -19,8 +19,8 @@ type log struct {
 }
 
 var (
-	timestamp = regexp.MustCompile(`^\[ *[\d.]+\] *`)
-	cause     = regexp.MustCompile(`^(Kernel panic|` + channel.ConsoleMark + `)`)
+	timestamp = lazy.Regexp(`^\[ *[\d.]+\] *`)
+	cause     = lazy.Regexp(`^(Kernel panic|` + channel.ConsoleMark + `)`)
 )
 
 func (l *log) follow(output *os.File) {
@@ -37,8 +37,8 @@ func (l *log) follow(output *os.File) {
 }
 
 func (l *log) add(line string) {
-	if line = timestamp.ReplaceAllString(strings.TrimSpace(line), ""); line != "" && !l.final {
-		l.line, l.final = strings.TrimPrefix(line, channel.ConsoleMark), cause.MatchString(line)
+	if line = timestamp().ReplaceAllString(strings.TrimSpace(line), ""); line != "" && !l.final {
+		l.line, l.final = strings.TrimPrefix(line, channel.ConsoleMark), cause().MatchString(line)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -16,6 +15,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/files/gitfiles"
 	"sbxd/internal/files/workspace"
+	"sbxd/internal/sys/lazy"
 )
 
 const (
@@ -142,7 +142,7 @@ func (c *comparison) push(i ignoring, dir string, d directory) ignoring {
 }
 
 // gitsOwn matches the names that git refuses in a patch, because some filesystem would take them for .git.
-var gitsOwn = regexp.MustCompile(`(?i)(^|\\)(\.git|git~1)[. ]*($|[:\\])`)
+var gitsOwn = lazy.Regexp(`(?i)(^|\\)(\.git|git~1)[. ]*($|[:\\])`)
 
 func (c *comparison) visit(p place) error {
 	if len(p.path) > unix.PathMax-unix.NAME_MAX {
@@ -178,7 +178,7 @@ func (c *comparison) visit(p place) error {
 		if onlyWritten {
 			old = c.lookup(was, name)
 		}
-		if strings.ContainsAny(name, "gG") && gitsOwn.MatchString(name) {
+		if strings.ContainsAny(name, "gG") && gitsOwn().MatchString(name) {
 			continue
 		}
 		if err := c.visitEntry(p, name, old, after[name]); err != nil {

@@ -10,11 +10,13 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing/format/config"
 	"golang.org/x/sys/unix"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // understood matches the paths in a git directory that hold no work, or whose work the inventory finds by other means.
 // The list follows gitrepository-layout(5). Whatever else changes there keeps the workspace.
-var understood = regexp.MustCompile(`^(` + strings.Join([]string{
+var understood = lazy.Regexp(`^(` + strings.Join([]string{
 	// History, the index, and other git directories.
 	`HEAD|refs|logs|packed-refs|shallow|index|sharedindex\.\w+|modules|worktrees|commondir|gitdir|locked`,
 	`objects/([0-9a-f]{2}|pack|tmp_\w+|info/(packs|commit-graphs?))`,
@@ -31,19 +33,19 @@ var operations = map[string]string{
 }
 
 // templates matches the files that `git init` and `git lfs install` write, by path.
-var templates = map[string]*regexp.Regexp{
-	"description":         regexp.MustCompile(`^Unnamed repository;.*\n$`),
-	"info/exclude":        regexp.MustCompile(`^(#.*\n)*$`),
+var templates = map[string]func() *regexp.Regexp{
+	"description":         lazy.Regexp(`^Unnamed repository;.*\n$`),
+	"info/exclude":        lazy.Regexp(`^(#.*\n)*$`),
 	"hooks/pre-push":      lfsHook,
 	"hooks/post-checkout": lfsHook,
 	"hooks/post-commit":   lfsHook,
 	"hooks/post-merge":    lfsHook,
 }
 
-var lfsHook = regexp.MustCompile(`^#!/bin/sh\ncommand -v git-lfs .*exit 2; }\ngit lfs [\w-]+ "\$@"\n$`)
+var lfsHook = lazy.Regexp(`^#!/bin/sh\ncommand -v git-lfs .*exit 2; }\ngit lfs [\w-]+ "\$@"\n$`)
 
 // routineSetting matches the settings that everyday commands write, and that nobody would miss.
-var routineSetting = regexp.MustCompile(`^(` + strings.Join([]string{
+var routineSetting = lazy.Regexp(`^(` + strings.Join([]string{
 	`user\.(name|email)|safe\.directory|branch\..*\.(remote|merge|rebase)|submodule\.(.*\.)?(url|active)`,
 	`core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|symlinks|worktree)`,
 	`extensions\.(objectformat|relativeworktrees)|filter\.lfs\..*|lfs\.(repositoryformatversion|.*\.(access|locksverify))`,
@@ -66,7 +68,7 @@ func unknownGitFiles(gitDir location, dir string) (found []gitFile) {
 			if now.isDir() || now.isFile() {
 				found = append(found, gitFile{name, operations[name] + " is in progress", true})
 			}
-		case understood.MatchString(name):
+		case understood().MatchString(name):
 		case now.isDir() && len(name) < unix.PathMax:
 			found = append(found, unknownGitFiles(gitDir, name)...)
 		default:
@@ -84,7 +86,7 @@ func describeGitFile(name string, before, now *node) string {
 		return ""
 	}
 	if template := templates[name]; template != nil && now.isRegular() {
-		if text, ok := now.text(maxConfig); ok && template.MatchString(text) {
+		if text, ok := now.text(maxConfig); ok && template().MatchString(text) {
 			return ""
 		}
 	}
@@ -115,7 +117,7 @@ func describeSettings(before, now *node) string {
 	var changed []string
 	for _, key := range slices.Sorted(maps.Keys(all)) {
 		cloned := before == nil && strings.HasPrefix(key, "remote.")
-		if !slices.Equal(was[key], is[key]) && !routineSetting.MatchString(key) && !cloned {
+		if !slices.Equal(was[key], is[key]) && !routineSetting().MatchString(key) && !cloned {
 			changed = append(changed, key)
 		}
 	}

@@ -195,7 +195,7 @@ func (g *gitExport) writeObjects(common location, useSHA256 bool) {
 	seen := map[inode]bool{} // a hard link holds nothing new
 	common.subdirectory("objects").eachFile(1, g.hasHistory, func(name string, file *node) {
 		dir, base, _ := strings.Cut(name, "/")
-		isPack := dir == "pack" && packName.MatchString(base)
+		isPack := dir == "pack" && packName().MatchString(base)
 		isOld := isPack && !g.hasHistory && common.path == g.checkouts[0].common.path && slices.Contains(g.record.Git.Packs, base)
 		if seen[file.inode] || isOld || !isPack && !isObjectID(dir+base) {
 			return

@@ -5,9 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // newHistory is what the sandbox added to the history of one repository.
@@ -18,10 +19,10 @@ type newHistory struct {
 }
 
 // onlyMoved matches the reflog messages of commands that set a ref to a commit without making that commit.
-var onlyMoved = regexp.MustCompile(`(?i)^(checkout:|reset:|branch:|remote:|update by push)|^[^:]*\((start|finish|abort)\):`)
+var onlyMoved = lazy.Regexp(`(?i)^(checkout:|reset:|branch:|remote:|update by push)|^[^:]*\((start|finish|abort)\):`)
 
 // received matches those of commands that got the commit from another repository.
-var received = regexp.MustCompile(`(?i)^(clone:|fetch)|^pull.*: (fast-forward|forced-update|storing \w+)$`)
+var received = lazy.Regexp(`(?i)^(clone:|fetch)|^pull.*: (fast-forward|forced-update|storing \w+)$`)
 
 // provenance is what a repository's files tell of where its commits came from.
 type provenance struct {
@@ -62,9 +63,9 @@ func (p *provenance) noteStart(c *checkout) map[string]string {
 func (p *provenance) noteLog(log []logEntry) {
 	for _, entry := range log {
 		switch {
-		case received.MatchString(entry.message):
+		case received().MatchString(entry.message):
 			p.received[entry.id] = true
-		case onlyMoved.MatchString(entry.message) || strings.HasSuffix(entry.message, ": Fast-forward"):
+		case onlyMoved().MatchString(entry.message) || strings.HasSuffix(entry.message, ": Fast-forward"):
 			p.visited[entry.id] = true
 		case entry.message != "":
 			p.made[entry.id] = true
@@ -113,7 +114,7 @@ func findHistory(checkouts []*checkout, written *objectStore) newHistory {
 		}
 		name := detachedBranch
 		if c != own {
-			name = "refs/heads/worktree-" + unsafeInRef.ReplaceAllString(c.name, "-")
+			name = "refs/heads/worktree-" + unsafeInRef().ReplaceAllString(c.name, "-")
 			started, _ := c.atStart().head(nil)
 			p.atStart[started] = true
 			private, _ := c.private().now().allRefs()
@@ -178,7 +179,7 @@ func findHistory(checkouts []*checkout, written *objectStore) newHistory {
 	return h
 }
 
-var unsafeInRef = regexp.MustCompile(`[^\w-]`)
+var unsafeInRef = lazy.Regexp(`[^\w-]`)
 
 // private returns a worktree without what it shares with the others.
 func (c *checkout) private() *checkout { return &checkout{dir: c.dir, common: c.dir} }

@@ -7,7 +7,6 @@ import (
 	"hash"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -16,6 +15,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/audit"
 	"sbxd/internal/files/workspace"
+	"sbxd/internal/sys/lazy"
 )
 
 // These bounds make a summary fit in a message. Work beyond maxDelivered is not recorded as taken out.
@@ -199,7 +199,7 @@ func (v *inventory) addFiles(f changedFiles, checkouts []*checkout) {
 }
 
 // cacheName matches the files and directories that tools make again by themselves.
-var cacheName = regexp.MustCompile(`^(node_modules|bower_components|__pycache__|__pypackages__|.*\.(py[co]|egg-info|tsbuildinfo)|` +
+var cacheName = lazy.Regexp(`^(node_modules|bower_components|__pycache__|__pypackages__|.*\.(py[co]|egg-info|tsbuildinfo)|` +
 	`\.(cache|venv|tox|nox|gradle|npm|yarn|pnpm-store|turbo|terraform|eggs|hypothesis|eslintcache|ccache|[\w-]+[_-]cache))$`)
 
 func (v *inventory) noteIgnored(tree location, outputs map[string]ignoredOutput) {
@@ -222,7 +222,7 @@ func (v *inventory) addIgnored(checkouts []*checkout) {
 			continue
 		}
 		kind := api.IgnoredOutput
-		if cacheName.MatchString(path.Base(name)) || dir.file("CACHEDIR.TAG") != nil || dir.file("pyvenv.cfg") != nil {
+		if cacheName().MatchString(path.Base(name)) || dir.file("CACHEDIR.TAG") != nil || dir.file("pyvenv.cfg") != nil {
 			kind = api.IgnoredCache
 		}
 		p := v.addCopyOnly(kind, dir.path, count(outputs[name].files, "ignored file"))

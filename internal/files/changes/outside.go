@@ -3,17 +3,17 @@ package changes
 import (
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/lazy"
 )
 
 // disposablePath matches what belongs to the system or to a tool: temporary files by their usual names, and Go's modules.
-var disposablePath = regexp.MustCompile(`^/(bin|boot|etc|lib\w*|opt|run|sbin|usr|var)$|/go/(pkg|bin)$|` +
+var disposablePath = lazy.Regexp(`^/(bin|boot|etc|lib\w*|opt|run|sbin|usr|var)$|/go/(pkg|bin)$|` +
 	`^/tmp/(tmp\.\w{10}|tmp\w{8}|(go-build|go-link-|hsperfdata_|pytest-of-|pip-|npm-|yarn--|ssh-|sbxd-)[^/]*|` +
 	`(claude|tmux|tsx|v8-compile-cache)-\d+|claude-\w+-cwd|node-compile-cache|jest(_\w+)?)$`)
 
@@ -60,7 +60,7 @@ func (s *outsideSearch) addEntries(dir location) {
 		switch {
 		case slices.Contains(s.places, file):
 		case slices.ContainsFunc(s.places, func(place string) bool { return within(file, place) }):
-			if !s.skipped[file] && !disposablePath.MatchString(file) {
+			if !s.skipped[file] && !disposablePath().MatchString(file) {
 				s.addEntries(dir.below(name))
 			}
 		case !strings.HasPrefix(name, "."):
@@ -76,7 +76,7 @@ func (s *outsideSearch) addEntries(dir location) {
 func (s *outsideSearch) measure(dir location, n *node) (found ignoredOutput) {
 	file := path.Join(dir.path, n.name)
 	switch {
-	case s.skipped[file] || disposablePath.MatchString(file) || cacheName.MatchString(n.name):
+	case s.skipped[file] || disposablePath().MatchString(file) || cacheName().MatchString(n.name):
 	case n.isRegular() && n.size > 0:
 		found.files, found.size = 1, n.size
 	case n.isDir() && len(file) < unix.PathMax:

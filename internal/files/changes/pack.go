@@ -9,8 +9,9 @@ import (
 	"hash"
 	"io"
 	"maps"
-	"regexp"
 	"slices"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // Loose objects are inflated to be packed, which a bomb would make take hours. Together they may inflate to maxRatio
@@ -18,7 +19,7 @@ import (
 const maxRatio, maxInflated = 32, 4 << 30
 
 var (
-	packName  = regexp.MustCompile(`^[\w-]+\.pack$`)
+	packName  = lazy.Regexp(`^[\w-]+\.pack$`)
 	packMagic = [4]byte{'P', 'A', 'C', 'K'}
 	// objectKinds has the numbers of gitformat-pack(5).
 	objectKinds = map[string]byte{"commit": 1, "tree": 2, "blob": 3, "tag": 4}
@@ -50,7 +51,7 @@ func newObjects(r repository, oldPacks []string, p *problems) *objects {
 		files := r.entries(inner, false)
 		for _, name := range slices.Sorted(maps.Keys(files)) {
 			file, add := files[name], o.addLoose
-			if dir == "pack" && packName.MatchString(name) && !slices.Contains(oldPacks, name) {
+			if dir == "pack" && packName().MatchString(name) && !slices.Contains(oldPacks, name) {
 				add = o.addPack
 			} else if !isObjectID(dir + name) {
 				continue

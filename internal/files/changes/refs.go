@@ -3,13 +3,14 @@ package changes
 import (
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // invalidRef matches the names that git-check-ref-format(1) refuses.
-var invalidRef = regexp.MustCompile(`[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|/\.|//|\.lock(/|$)|[./]$`)
+var invalidRef = lazy.Regexp(`[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|/\.|//|\.lock(/|$)|[./]$`)
 
 var errReftable = errors.New("the repository keeps its refs in a reftable")
 
@@ -38,7 +39,7 @@ func (r repository) allRefs() (refs map[string]string, err error) {
 		r.syncedRefs.replace(refs)
 	}
 	maps.DeleteFunc(refs, func(name, _ string) bool {
-		return !strings.HasPrefix(name, "refs/") || invalidRef.MatchString(name)
+		return !strings.HasPrefix(name, "refs/") || invalidRef().MatchString(name)
 	})
 	return refs, err
 }

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"maps"
 	"path"
-	"regexp"
 	"strings"
 
 	"sbxd/internal/files/workspace"
+	"sbxd/internal/sys/lazy"
 )
 
 // These hold the commits that the sandbox made on no branch, and its latest stash.
@@ -20,7 +20,7 @@ const (
 	maxLog        = 64 << 20
 )
 
-var refName = regexp.MustCompile(`^refs/(heads|tags)/[^\x00-\x20\x7f~^:?*\[\\]+$`)
+var refName = lazy.Regexp(`^refs/(heads|tags)/[^\x00-\x20\x7f~^:?*\[\\]+$`)
 
 func isObjectID(text string) bool {
 	return (len(text) == 40 || len(text) == 64) && strings.Trim(text, "0123456789abcdef") == ""
@@ -70,7 +70,7 @@ func (r repository) refs() (refs map[string]string, head string, err error) {
 		refs[detachedBranch] = head
 	}
 	maps.DeleteFunc(refs, func(name, _ string) bool {
-		return !refName.MatchString(name) || strings.HasSuffix(name, ".lock") || strings.Contains(name, "..")
+		return !refName().MatchString(name) || strings.HasSuffix(name, ".lock") || strings.Contains(name, "..")
 	})
 	return refs, head, err
 }

@@ -57,7 +57,7 @@ func openWholeStore(dir location) *objectStore {
 
 func (s *objectStore) openPacks(files map[string]*node, oldPacks []string) *objectStore {
 	for _, name := range slices.Sorted(maps.Keys(files)) {
-		if !packName.MatchString(name) || slices.Contains(oldPacks, name) || !files[name].isRegular() {
+		if !packName().MatchString(name) || slices.Contains(oldPacks, name) || !files[name].isRegular() {
 			continue
 		}
 		index := files[strings.TrimSuffix(name, "pack")+"idx"]

@@ -157,7 +157,7 @@ func (s *repositorySync) plan(state gitsync.State, offer gitsync.Offer) (apply.G
 		s.files = append(s.files, unchanged)
 	}
 	for _, name := range slices.Sorted(maps.Keys(update.Set)) {
-		if !strings.HasPrefix(name, "refs/") || invalidRef.MatchString(name) {
+		if !strings.HasPrefix(name, "refs/") || invalidRef().MatchString(name) {
 			return plan, fmt.Errorf("git does not allow %.200q as the name of a ref", name)
 		}
 		if name != branch {

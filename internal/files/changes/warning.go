@@ -2,13 +2,13 @@ package changes
 
 import (
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
 	"sbxd/internal/api"
 	"sbxd/internal/files/gitfiles"
+	"sbxd/internal/sys/lazy"
 )
 
 // runByTheHost lists files that tools on the host run or obey without being asked to: by a part of their path, and by
@@ -31,7 +31,7 @@ var runByTheHost = []struct{ what, parts, names string }{
 
 const isPolicy = "an sbxd policy"
 
-var policyKey = regexp.MustCompile(`"(allow|allowFrom|deny|kits)"\s*:\s*\[|"inject"\s*:\s*\[\s*\{`)
+var policyKey = lazy.Regexp(`"(allow|allowFrom|deny|kits)"\s*:\s*\[|"inject"\s*:\s*\[\s*\{`)
 
 // warning says why a change deserves a look before it is applied, or returns "".
 func warning(c change, policies []api.Bytes) string {
@@ -53,7 +53,7 @@ func warning(c change, policies []api.Bytes) string {
 func hasPolicyKey(n *node) bool {
 	const largest = 64 << 20
 	text, _ := n.text(largest) // what cannot be read is no policy
-	return policyKey.MatchString(text)
+	return policyKey().MatchString(text)
 }
 
 type warningRule struct {

@@ -3,10 +3,11 @@ package gitfiles
 import (
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // AttributeSources is what decides a path's attributes, apart from the .gitattributes files of the working tree.
@@ -70,7 +71,7 @@ func (a *Attributes) Push(dir, text string) *Attributes {
 	return &Attributes{a, parseAttributes(dir, text, a.sources.IgnoreCase), a.info, a.sources}
 }
 
-var attributeName = regexp.MustCompile(`^[\w.][\w.-]*$`)
+var attributeName = lazy.Regexp(`^[\w.][\w.-]*$`)
 
 func parseAttributes(dir, text string, ignoreCase bool) attributeFile {
 	const longestLine = 2047 // git skips longer ones
@@ -147,7 +148,7 @@ func parseAttributeList(text string) (list []attribute, valid bool) {
 		case !hasValue:
 			value = set
 		}
-		if !attributeName.MatchString(name) {
+		if !attributeName().MatchString(name) {
 			return nil, false
 		}
 		list = append(list, attribute{name, value})

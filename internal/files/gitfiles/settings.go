@@ -3,9 +3,10 @@ package gitfiles
 import (
 	"path"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // Config is git's configuration, as it applies to a user in one repository.
@@ -143,11 +144,11 @@ func (s setting) isCommand() bool {
 }
 
 // keyInCommand matches the usual ways to give a program a key on its command line.
-var keyInCommand = regexp.MustCompile(
+var keyInCommand = lazy.Regexp(
 	`(?i)(pass(word|wd|phrase|in)?|secret|token|key)["']?[=:]|\s--?[\w-]*(pass(word|wd|phrase|in)?|secret|token|key)\s|` +
 		`\s-k\s|authorization:|://[^/\s]+@`)
 
-func (s setting) mayHoldKey() bool { return s.isCommand() && keyInCommand.MatchString(s.value) }
+func (s setting) mayHoldKey() bool { return s.isCommand() && keyInCommand().MatchString(s.value) }
 
 // Inside returns the configuration for a sandbox, in which the user's ignore and attribute files are at the given
 // paths. A path is "" if there is no such file.
@@ -181,7 +182,7 @@ type Filter struct {
 	Withheld bool   // its command may hold a key, so a sandbox does not get it
 }
 
-var plainProgram = regexp.MustCompile(`^\s*["']?(/[\w./+-]+|\w[\w.+-]*)["']?(\s|$)`)
+var plainProgram = lazy.Regexp(`^\s*["']?(/[\w./+-]+|\w[\w.+-]*)["']?(\s|$)`)
 
 // Filters returns the configured filters that the repository's attributes name. The tracked paths are the index's.
 func (c Config) Filters(tracked map[string]bool) (filters []Filter) {
@@ -210,7 +211,7 @@ func (c Config) Filters(tracked map[string]bool) (filters []Filter) {
 		for _, command := range []string{"smudge", "clean", "process"} { // git prefers the last
 			s := c.all.get("filter." + name + "." + command)
 			filter.Withheld = filter.Withheld || s.isCarried() && s.mayHoldKey()
-			if match := plainProgram.FindStringSubmatch(s.value); match != nil && len(match[1]) < longestPattern {
+			if match := plainProgram().FindStringSubmatch(s.value); match != nil && len(match[1]) < longestPattern {
 				filter.Program = match[1]
 			}
 		}
@@ -222,9 +223,9 @@ func (c Config) Filters(tracked map[string]bool) (filters []Filter) {
 }
 
 var (
-	urlUserInfo = regexp.MustCompile(`(?i)(https?://)[^/@\s"]+@`)
+	urlUserInfo = lazy.Regexp(`(?i)(https?://)[^/@\s"]+@`)
 	keyNames    = []string{"extraheader", "password", "helper", "token", "smtppass"}
-	keyLine     = regexp.MustCompile(`(?im)^[ \t]*(` + strings.Join(keyNames, "|") + `)[ \t]*=.*\n?`)
+	keyLine     = lazy.Regexp(`(?im)^[ \t]*(` + strings.Join(keyNames, "|") + `)[ \t]*=.*\n?`)
 )
 
 // WithoutKeys returns a repository's configuration without the credentials that tools tend to leave in it.
@@ -238,5 +239,5 @@ func WithoutKeys(config string) string {
 		}
 	}
 	text.WriteString(config[done:]) // What follows a syntax error is left to the patterns.
-	return keyLine.ReplaceAllString(urlUserInfo.ReplaceAllString(text.String(), "$1"), "")
+	return keyLine().ReplaceAllString(urlUserInfo().ReplaceAllString(text.String(), "$1"), "")
 }

@@ -41,7 +41,7 @@ func (c Config) SSHSigning() SSHSigning {
 	case public != nil:
 		s.Files[SigningKeyFile] = string(ssh.MarshalAuthorizedKey(public))
 		s.replace(key, SigningKeyFile)
-	case key.value == "" && command.value != "" && !keyInCommand.MatchString(command.value):
+	case key.value == "" && command.value != "" && !keyInCommand().MatchString(command.value):
 		s.carry(c, command.key())
 	default:
 		return s

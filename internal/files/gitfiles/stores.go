@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // StoreKind says what git keeps in a Store.
@@ -100,9 +102,9 @@ func join(dir, file string) string {
 }
 
 var (
-	objectStoreName = regexp.MustCompile(`^([0-9a-f]{2}|info|pack|tmp_.*|incoming-.*|maintenance\.lock|schedule\.lock|loose-object-idx)$`)
-	lfsStorageName  = regexp.MustCompile(`^(objects|tmp|incomplete|cache|logs|bad|lockcache\.db)$`)
-	fanOutName      = regexp.MustCompile(`^([0-9a-f]{2}|logs)$`)
+	objectStoreName = lazy.Regexp(`^([0-9a-f]{2}|info|pack|tmp_.*|incoming-.*|maintenance\.lock|schedule\.lock|loose-object-idx)$`)
+	lfsStorageName  = lazy.Regexp(`^(objects|tmp|incomplete|cache|logs|bad|lockcache\.db)$`)
+	fanOutName      = lazy.Regexp(`^([0-9a-f]{2}|logs)$`)
 )
 
 // holdsOnly reports whether dir can be read, and all of its names match.
@@ -116,12 +118,12 @@ func isDir(path string) bool {
 	return err == nil && info.IsDir()
 }
 
-func isObjectStore(dir string) bool { return isDir(dir+"/pack") && holdsOnly(dir, objectStoreName) }
+func isObjectStore(dir string) bool { return isDir(dir+"/pack") && holdsOnly(dir, objectStoreName()) }
 
 func isLFSObjects(dir string) bool {
-	return filepath.Base(dir) == "objects" && holdsOnly(dir, fanOutName)
+	return filepath.Base(dir) == "objects" && holdsOnly(dir, fanOutName())
 }
 
 func isLFSStorage(dir string) bool {
-	return holdsOnly(dir, lfsStorageName) && isLFSObjects(dir+"/objects")
+	return holdsOnly(dir, lfsStorageName()) && isLFSObjects(dir+"/objects")
 }

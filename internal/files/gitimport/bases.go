@@ -49,7 +49,7 @@ func (o *offering) bases(head string) ([]gitsync.Base, error) {
 
 // sandboxCommits returns the commits in the user's repository whose files the sandbox has had, and the last sync has not.
 func (o *offering) sandboxCommits(head string) (map[string]bool, error) {
-	recent := slices.DeleteFunc(slices.Clone(o.state.Recent), func(id string) bool { return !objectID.MatchString(id) })
+	recent := slices.DeleteFunc(slices.Clone(o.state.Recent), func(id string) bool { return !objectID().MatchString(id) })
 	since := "^" + o.state.Was.Head
 	known, err := o.feed(terminated(append(recent, since), "\n"), "rev-list", "--ignore-missing", "--stdin")
 	if err != nil {

@@ -111,7 +111,7 @@ func (t *incomingTree) restoreIndex(g git) (tree string, gitlinks []string, err 
 	for _, entry := range records(list) {
 		info, path, _ := strings.Cut(entry, "\t")
 		mode, id, _ := strings.Cut(info, " ")
-		if !objectID.MatchString(id) {
+		if !objectID().MatchString(id) {
 			return "", nil, errMalformed
 		}
 		if mode == gitlinkMode {

@@ -9,12 +9,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 
 	"sbxd/internal/sys/caller"
+	"sbxd/internal/sys/lazy"
 )
 
 // settings keep git from running other programs, from writing beside our temporary index, and from refusing a file.
@@ -25,7 +25,7 @@ var settings = []string{
 }
 
 // userVariable matches git's variables that describe the user. The others could lead it to another repository.
-var userVariable = regexp.MustCompile(`^GIT_(CONFIG_(GLOBAL|SYSTEM|NOSYSTEM)|EXEC_PATH|(AUTHOR|COMMITTER)_(NAME|EMAIL))=`)
+var userVariable = lazy.Regexp(`^GIT_(CONFIG_(GLOBAL|SYSTEM|NOSYSTEM)|EXEC_PATH|(AUTHOR|COMMITTER)_(NAME|EMAIL))=`)
 
 // git runs the user's git, as the user.
 type git struct {
@@ -45,7 +45,7 @@ func newGit(ctx context.Context, who caller.Caller) (git, error) {
 	g := git{ctx: ctx, program: program, credential: who.Credential(), settings: settings}
 	g.env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		isRoots := g.credential != nil && strings.HasPrefix(variable, "XDG_")
-		return isRoots || strings.HasPrefix(variable, "GIT_") && !userVariable.MatchString(variable)
+		return isRoots || strings.HasPrefix(variable, "GIT_") && !userVariable().MatchString(variable)
 	})
 	if g.credential != nil {
 		g = g.with("HOME=" + who.Home)

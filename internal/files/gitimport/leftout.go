@@ -18,7 +18,7 @@ type Unseen struct {
 
 // unseen looks at what the user's HEAD has gained since its history left the sandbox's.
 func (o *offering) unseen(head string) (found Unseen, err error) {
-	recent := slices.DeleteFunc(slices.Clone(o.state.Recent), func(id string) bool { return !objectID.MatchString(id) })
+	recent := slices.DeleteFunc(slices.Clone(o.state.Recent), func(id string) bool { return !objectID().MatchString(id) })
 	kinds, err := o.kinds(recent)
 	if err != nil {
 		return found, err

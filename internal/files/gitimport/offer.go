@@ -120,7 +120,7 @@ func (o *offering) currentRefs() (gitsync.Refs, error) {
 
 // leadsTo is a gitsync.Ancestry. Nothing but an object id of the sandbox's gets to git.
 func (o *offering) leadsTo(tip, id string) bool {
-	if !objectID.MatchString(tip) || !objectID.MatchString(id) {
+	if !objectID().MatchString(tip) || !objectID().MatchString(id) {
 		return false
 	}
 	_, err := o.run("merge-base", "--is-ancestor", id, tip)
@@ -158,7 +158,7 @@ func (o *offering) diffTree(input string, args ...string) (changes []gitsync.Ind
 
 // makePack packs what the sandbox's refs are to gain. If that is nothing, the result has no ID.
 func (o *offering) makePack(head string) (described apply.Pack, pack, index *os.File, err error) {
-	notAnID := func(id string) bool { return !objectID.MatchString(id) }
+	notAnID := func(id string) bool { return !objectID().MatchString(id) }
 	wanted := slices.AppendSeq([]string{head}, maps.Values(o.decision.Set))
 	for _, m := range o.decision.Merges {
 		wanted = append(wanted, m.From)

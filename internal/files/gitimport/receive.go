@@ -11,19 +11,20 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"sbxd/internal/sys/lazy"
 )
 
 const maxDescription = 256 << 20
 
 var (
-	objectID = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
-	lfsID    = regexp.MustCompile(`^[0-9a-f]{64}$`)
+	objectID = lazy.Regexp(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+	lfsID    = lazy.Regexp(`^[0-9a-f]{64}$`)
 
 	errMalformed = errors.New("the stream of the sandbox's work is malformed")
 )
@@ -122,7 +123,7 @@ func (i *Import) receiveRepository(content io.Reader) error {
 	for _, ref := range r.Refs {
 		ids = append(ids, ref.ID)
 	}
-	if slices.ContainsFunc(ids, func(id string) bool { return !objectID.MatchString(id) }) {
+	if slices.ContainsFunc(ids, func(id string) bool { return !objectID().MatchString(id) }) {
 		return errMalformed
 	}
 	i.incoming = append(i.incoming, r)
@@ -141,7 +142,7 @@ func (r *incoming) receivePack(name string, content io.Reader) error {
 }
 
 func (i *Import) receiveLFS(r *incoming, id string, content io.Reader) error {
-	if !lfsID.MatchString(id) {
+	if !lfsID().MatchString(id) {
 		return errMalformed
 	}
 	digest := sha256.New()
@@ -161,7 +162,7 @@ func (r *incoming) receiveWorktree(content io.Reader) error {
 	if err := decode(content, &t.Worktree); err != nil {
 		return err
 	}
-	if t.Head != "" && !objectID.MatchString(t.Head) {
+	if t.Head != "" && !objectID().MatchString(t.Head) {
 		return errMalformed
 	}
 	r.worktrees = append(r.worktrees, t)

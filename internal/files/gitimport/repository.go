@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 
 	"github.com/google/renameio/v2"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // repository is a repository on the host.
@@ -63,7 +64,7 @@ func openProject(g git, project string) (*repository, error) {
 }
 
 // submoduleDir matches a submodule's git directory within the project's, where neither a patch nor a copy can write.
-var submoduleDir = regexp.MustCompile(`^(worktrees/[^/]+/)?modules/`)
+var submoduleDir = lazy.Regexp(`^(worktrees/[^/]+/)?modules/`)
 
 // hostDir returns where r's git directory would be on the host, on which the project may have moved.
 func (i *Import) hostDir(r *incoming) string {
@@ -85,7 +86,7 @@ func (i *Import) counterpart(r *incoming) *repository {
 	dir := i.hostDir(r)
 	inCommon, belowCommon := strings.CutPrefix(dir, i.project.common+"/")
 	resolved, _ := filepath.EvalSymlinks(dir) // one that is missing has no counterpart
-	if !r.Existed || resolved != dir || !belowCommon || !submoduleDir.MatchString(inCommon) {
+	if !r.Existed || resolved != dir || !belowCommon || !submoduleDir().MatchString(inCommon) {
 		return nil
 	}
 	found, err := openRepository(i.git.in(dir).with("GIT_DIR="+dir, "GIT_WORK_TREE="+dir))

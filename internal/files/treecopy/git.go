@@ -4,16 +4,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 
 	"golang.org/x/sys/unix"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // gitName matches what some filesystem takes for .git, once the code points that HFS+ ignores are removed. These are
 // the forms that git refuses under core.protectHFS and core.protectNTFS.
 var (
-	gitName      = regexp.MustCompile(`(?is)^(\.git|git~1)[. ]*($|[:\\])`)
-	ignoredByHFS = regexp.MustCompile(`[\x{200c}-\x{200f}\x{202a}-\x{202e}\x{206a}-\x{206f}\x{feff}]`)
+	gitName      = lazy.Regexp(`(?is)^(\.git|git~1)[. ]*($|[:\\])`)
+	ignoredByHFS = lazy.Regexp(`[\x{200c}-\x{200f}\x{202a}-\x{202e}\x{206a}-\x{206f}\x{feff}]`)
 )
 
 // belongsToGit reports whether path exists in dir, and either is named .git or is a git directory of another name, such
@@ -23,7 +24,7 @@ func belongsToGit(dir int, path string) bool {
 		var st unix.Stat_t
 		return unix.Fstatat(dir, path+suffix, &st, unix.AT_SYMLINK_NOFOLLOW) == nil
 	}
-	if gitName.MatchString(ignoredByHFS.ReplaceAllString(filepath.Base(path), "")) {
+	if gitName().MatchString(ignoredByHFS().ReplaceAllString(filepath.Base(path), "")) {
 		return has("")
 	}
 	return has("/HEAD") && (has("/objects") && has("/refs") || has("/commondir"))

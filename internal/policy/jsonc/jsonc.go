@@ -6,13 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/tailscale/hujson"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // Value is a JSON value and its place in a file.
@@ -32,7 +33,7 @@ type Decoder func(Value) error
 // Fields maps the keys that an object may have to their decoders.
 type Fields map[string]Decoder
 
-var syntaxError = regexp.MustCompile(`(?s)^hujson: line (\d+), column \d+: (.*)$`)
+var syntaxError = lazy.Regexp(`(?s)^hujson: line (\d+), column \d+: (.*)$`)
 
 // Parse parses the text of the file called name.
 func Parse(name string, text []byte) (Value, error) {
@@ -44,7 +45,7 @@ func Parse(name string, text []byte) (Value, error) {
 	}
 	node, err := hujson.Parse(append(slices.Clip(text), '\n')) // a comment on the last line needs its end
 	if err != nil {
-		m := syntaxError.FindStringSubmatch(err.Error())
+		m := syntaxError().FindStringSubmatch(err.Error())
 		if m == nil {
 			return Value{}, fmt.Errorf("%s: not valid JSON", name)
 		}

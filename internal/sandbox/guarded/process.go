@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strconv"
 	"sync"
 
@@ -15,6 +14,7 @@ import (
 	"sbxd/dnsguard"
 	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/descriptor"
+	"sbxd/internal/sys/lazy"
 	"sbxd/runtime"
 )
 
@@ -26,15 +26,15 @@ type process struct {
 }
 
 var (
-	pidLine    = regexp.MustCompile(`(?m)^Pid:\s+([1-9]\d*)$`)
-	cgroupLine = regexp.MustCompile(`(?m)^0::/(.*)$`)
+	pidLine    = lazy.Regexp(`(?m)^Pid:\s+([1-9]\d*)$`)
+	cgroupLine = lazy.Regexp(`(?m)^0::/(.*)$`)
 )
 
 // findProcess looks at the process behind a pidfd. The caller closes its network.
 func findProcess(pidfd *os.File) (p process, err error) {
 	pidOf := func() string {
 		info, _ := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", pidfd.Fd())) // no text, no process
-		if found := pidLine.FindSubmatch(info); found != nil {
+		if found := pidLine().FindSubmatch(info); found != nil {
 			return string(found[1])
 		}
 		return ""
@@ -52,7 +52,7 @@ func locate(pid string) (p process, err error) {
 	if err != nil {
 		return p, err
 	}
-	if found := cgroupLine.FindSubmatch(membership); found != nil && filepath.IsLocal(string(found[1])) {
+	if found := cgroupLine().FindSubmatch(membership); found != nil && filepath.IsLocal(string(found[1])) {
 		p.cgroup = cgroup.Dir(runtime.Cgroup(found[1]))
 	}
 	if p.network, err = os.Open("/proc/" + pid + "/ns/net"); err != nil {

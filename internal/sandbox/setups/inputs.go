@@ -7,24 +7,25 @@ import (
 	"strings"
 
 	"sbxd/internal/policy"
+	"sbxd/internal/sys/lazy"
 )
 
 // A kit can steer another kit's installer without either naming the other, as one that sets a company's registry does.
 // These patterns match the variables and the files that do so.
 var (
-	installerVariable = lazyPattern(`^(PATH|GO[A-Z]+)$|(?i)_(proxy|mirror|registry)$|` +
+	installerVariable = lazy.Regexp(`^(PATH|GO[A-Z]+)$|(?i)_(proxy|mirror|registry)$|` +
 		`^(npm_config_|yarn_|pnpm_|corepack_|node_|pip_|uv_|python|cargo_|rustup_|maven_|gradle_|java_|nuget_|playwright_|` +
 		`apt_|debian_|git_|ssl_|curl_|ld_)`)
-	installerFile = lazyPattern(`^/etc/(ssl|pki)/|^/usr/local/share/ca-certificates/|` +
+	installerFile = lazy.Regexp(`^/etc/(ssl|pki)/|^/usr/local/share/ca-certificates/|` +
 		`^(/etc|/usr/etc|/usr/local/etc|/root|~)/(\.?(npmrc|yarnrc|gitconfig|curlrc|wgetrc|netrc)|` +
 		`(\.config/|\.)?((pip/)?pip\.conf|uv/uv\.toml|go/env|cargo/config|m2/settings\.xml))`)
 
 	// packageFile matches the settings and the database of the system's package manager, and packageManager its names.
-	packageFile    = lazyPattern(`^/etc/(apt|apk|dnf|dpkg|yum\.repos\.d)/|^/(var/lib/(dpkg|apt|rpm|pacman)|(usr/)?lib/(apk|sysimage))/`)
-	packageManager = lazyPattern(`\b(apt|dpkg|apk|dnf|microdnf|yum|rpm|zypper|pacman)\b`)
+	packageFile    = lazy.Regexp(`^/etc/(apt|apk|dnf|dpkg|yum\.repos\.d)/|^/(var/lib/(dpkg|apt|rpm|pacman)|(usr/)?lib/(apk|sysimage))/`)
+	packageManager = lazy.Regexp(`\b(apt|dpkg|apk|dnf|microdnf|yum|rpm|zypper|pacman)\b`)
 
-	pathWord = lazyPattern(`[\w./+@*-]+`)
-	nameWord = lazyPattern(`\w+`)
+	pathWord = lazy.Regexp(`[\w./+@*-]+`)
+	nameWord = lazy.Regexp(`\w+`)
 )
 
 // included returns the kit with that id, and those that it includes at any depth.

@@ -5,10 +5,9 @@ import (
 	"os"
 	"path"
 	"path/filepath"
-	"regexp"
 	"strings"
-	"sync"
 
+	"sbxd/internal/sys/lazy"
 	"sbxd/runtime"
 )
 
@@ -52,7 +51,7 @@ func parseManifest(text string) manifest {
 }
 
 // disposable matches the logs and caches in which it does not matter whose file is on top.
-var disposable = lazyPattern(`^/(var/(log|cache|tmp)|root/\.(npm|cache))(/|$)|/__pycache__(/|$)`)
+var disposable = lazy.Regexp(`^/(var/(log|cache|tmp)|root/\.(npm|cache))(/|$)|/__pycache__(/|$)`)
 
 // overlaps reports whether one of two layers would hide something that the other did.
 func (m manifest) overlaps(other manifest) bool {
@@ -89,8 +88,4 @@ func (m manifest) changed(matches func(file string) bool) bool {
 		}
 	}
 	return false
-}
-
-func lazyPattern(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }
