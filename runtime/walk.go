@@ -199,6 +199,12 @@ func (r Files) resolve(path string) (string, error) {
 // follow is resolve without its check. It also reports whether a symlink of the Workload's was on the way.
 func (r Files) follow(path string) (resolved string, planted bool, err error) {
 	seen := &links{files: r}
+	if filepath.IsAbs(path) && path == filepath.Clean(path) {
+		// Most paths have no symlink, which one look shows: it fails in another way at a symlink before the last name.
+		if info, err := seen.Lstat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Mode().Type() != fs.ModeSymlink {
+			return path, false, nil
+		}
+	}
 	resolved, err = securejoin.SecureJoinVFS("/", path, seen)
 	return resolved, seen.planted, err
 }
