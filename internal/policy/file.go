@@ -116,32 +116,49 @@ func CheckEnvName(name string) error {
 // ParseList reads the text of the allow file called name: one rule a line, with # comments.
 func ParseList(name string, text []byte) (*File, error) {
 	f := &File{}
-	number := 0
-	for line := range bytes.Lines(text) {
-		number++
-		rule, _, _ := strings.Cut(string(line), "#")
-		if strings.TrimSpace(rule) == "" {
-			continue
-		}
-		if err := f.Add(Allow, rule); err != nil {
-			return nil, pointToImport(name, text, fmt.Errorf("%s:%d: %w", name, number, err))
-		}
+	if err := f.addList(name, text); err != nil {
+		return nil, err
 	}
 	return f, nil
 }
 
+func (f *File) addList(name string, text []byte) error {
+	f.Allow = withRoom(f.Allow, bytes.Count(text, []byte("\n")))
+	number := 0
+	for line := range strings.Lines(string(text)) {
+		number++
+		rule, _, _ := strings.Cut(line, "#")
+		if strings.TrimSpace(rule) == "" {
+			continue
+		}
+		if err := f.Add(Allow, rule); err != nil {
+			return pointToImport(name, text, fmt.Errorf("%s:%d: %w", name, number, err))
+		}
+	}
+	return nil
+}
+
+// withRoom at least doubles a list that lacks room for n more rules. A Rule is large, and append would copy it often.
+func withRoom(rules []Rule, n int) []Rule {
+	n = min(n, MaxRules)
+	if n <= cap(rules)-len(rules) {
+		return rules
+	}
+	return slices.Grow(rules, max(n, len(rules)))
+}
+
 // Add parses rules and adds them.
 func (f *File) Add(effect Effect, texts ...string) error {
-	for _, text := range texts {
-		rules, err := Parse(text, effect)
+	list := &f.Deny
+	if effect == Allow {
+		list = &f.Allow
+	}
+	for i, text := range texts {
+		rules, err := appendRules(withRoom(*list, len(texts)-i), text, effect)
 		if err != nil {
 			return err
 		}
-		if effect == Allow {
-			f.Allow = append(f.Allow, rules...)
-		} else {
-			f.Deny = append(f.Deny, rules...)
-		}
+		*list = rules
 		if len(f.Allow)+len(f.Deny) > MaxRules {
 			return errTooManyRules
 		}
@@ -184,7 +201,8 @@ func (f *File) Policy(inspectAll bool, bounds Bounds) (*Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return New(Rules{Allow: slices.Concat(f.Allow, watched), Deny: f.Deny, Watch: watched, InspectAll: inspectAll, Bounds: bounds})
+	allow := append(slices.Clip(f.Allow), watched...)
+	return New(Rules{Allow: allow, Deny: f.Deny, Watch: watched, InspectAll: inspectAll, Bounds: bounds})
 }
 
 // Texts returns the rules in their normal form.

@@ -20,7 +20,8 @@ const fewRules = 16
 
 func newIndex(rules []Rule) index {
 	x := index{
-		names: map[Name][]*Rule{}, ports: map[Name]map[uint16][]*Rule{}, paths: map[string]*pathTree{}, labels: labelIndex{},
+		names: make(map[Name][]*Rule, len(rules)), ports: map[Name]map[uint16][]*Rule{},
+		paths: map[string]*pathTree{}, labels: labelIndex{},
 	}
 	for i := range rules {
 		if r := &rules[i]; r.ByAddress() {

@@ -61,11 +61,7 @@ func (l *Loader) LoadList(path string) error {
 	if err != nil {
 		return err
 	}
-	file, err := ParseList(path, text)
-	if err == nil {
-		l.Merge(file)
-	}
-	return err
+	return l.addList(path, text)
 }
 
 func (l *Loader) read(path string) ([]byte, Origin, error) {

@@ -19,11 +19,14 @@ var toASCII = idna.New(idna.MapForLookup(), idna.StrictDomainName(false), idna.C
 
 // parseName reads a name as a person writes it.
 func parseName(text string) (Name, error) {
-	ascii, err := toASCII.ToASCII(text)
-	if err != nil {
-		return "", fmt.Errorf("%q is not a valid host name", text)
+	name, ok := WireName(text)
+	if !ok || strings.Contains(string(name), "xn--") { // any other name is as toASCII would write it
+		ascii, err := toASCII.ToASCII(text)
+		if err != nil {
+			return "", fmt.Errorf("%q is not a valid host name", text)
+		}
+		name, ok = WireName(ascii)
 	}
-	name, ok := WireName(ascii)
 	if !ok {
 		return "", fmt.Errorf("%q is not a valid host name: labels have 1 to 63 letters, digits, - or _", text)
 	}

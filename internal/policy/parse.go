@@ -34,8 +34,13 @@ var (
 )
 
 // Parse reads one rule, or several separated by commas or spaces. Methods at the start apply to them all.
-func Parse(text string, effect Effect) ([]Rule, error) {
+func Parse(text string, effect Effect) ([]Rule, error) { return appendRules(nil, text, effect) }
+
+func appendRules(rules []Rule, text string, effect Effect) ([]Rule, error) {
 	text = strings.TrimSpace(text)
+	if isOneWord(text) { // as is nearly every rule of a long list
+		return appendTarget(rules, text, nil, effect)
+	}
 	methods, rest, err := cutMethods(text)
 	if !utf8.ValidString(text) {
 		err = errors.New("it is not UTF-8; save the file as UTF-8")
@@ -43,21 +48,37 @@ func Parse(text string, effect Effect) ([]Rule, error) {
 	if err != nil {
 		return nil, fmt.Errorf("bad rule %q: %w", shorten(text), err)
 	}
-	var rules []Rule
-	for _, target := range splitTargets(rest) {
-		rule, err := parseTarget(target, methods)
-		if err == nil && effect == Allow {
-			err = rule.checkAllow()
-		}
-		if err != nil {
-			return nil, fmt.Errorf("bad rule %q: %w", shorten(target), err)
-		}
-		rules = append(rules, rule)
-	}
-	if rules == nil {
+	targets := splitTargets(rest)
+	if targets == nil {
 		return nil, errors.New("empty rule; write a host, such as api.example.com")
 	}
+	for _, target := range targets {
+		if rules, err = appendTarget(rules, target, methods, effect); err != nil {
+			return nil, err
+		}
+	}
 	return rules, nil
+}
+
+func appendTarget(rules []Rule, target string, methods []string, effect Effect) ([]Rule, error) {
+	rule, err := parseTarget(target, methods)
+	if err == nil && effect == Allow {
+		err = rule.checkAllow()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("bad rule %q: %w", shorten(target), err)
+	}
+	return append(rules, rule), nil
+}
+
+// isOneWord reports whether text is ASCII, with no space and no comma.
+func isOneWord(text string) bool {
+	for _, b := range []byte(text) {
+		if b <= ' ' || b == ',' || b >= utf8.RuneSelf {
+			return false
+		}
+	}
+	return text != ""
 }
 
 func shorten(text string) string {
@@ -69,9 +90,6 @@ func shorten(text string) string {
 }
 
 func cutMethods(text string) (methods []string, rest string, err error) {
-	if !strings.ContainsFunc(text, unicode.IsSpace) { // as with nearly every rule of a long list
-		return nil, text, nil
-	}
 	m := methodList().FindStringSubmatch(text)
 	if m == nil {
 		return nil, text, nil
@@ -176,7 +194,11 @@ func splitAuthority(text string) (host, port, path string) {
 
 func (r *Rule) setPort(text string) error {
 	if text == "" {
-		r.port = map[Scheme]uint16{HTTPS: WebTLS.Port, HTTP: WebPlain.Port}[r.scheme]
+		for _, s := range []Service{WebTLS, WebPlain} {
+			if s.Scheme == r.scheme {
+				r.port = s.Port
+			}
+		}
 		return nil
 	}
 	port, err := strconv.ParseUint(text[1:], 10, 16)
@@ -188,7 +210,7 @@ func (r *Rule) setPort(text string) error {
 }
 
 func (r *Rule) setHost(host string) (err error) {
-	if _, err := netip.ParseAddr(host); err == nil || strings.ContainsAny(host, ":/") {
+	if strings.ContainsAny(host, ":/") || isIPv4(host) {
 		return r.setAddress(host)
 	}
 	if strings.TrimSuffix(host, ".") == "**" {
@@ -196,9 +218,9 @@ func (r *Rule) setHost(host string) (err error) {
 		return nil
 	}
 	r.reach = itself
-	for reach, mark := range wildcardMarks {
-		if rest, ok := strings.CutPrefix(host, mark); ok {
-			r.reach, host = reach, rest
+	for covered, mark := range wildcardMarks {
+		if rest, ok := strings.CutPrefix(host, mark); ok && mark != "" {
+			r.reach, host = reach(covered), rest
 			break
 		}
 	}
@@ -214,6 +236,14 @@ func (r *Rule) setHost(host string) (err error) {
 	}
 	r.name, err = parseName(host)
 	return err
+}
+
+func isIPv4(text string) bool {
+	if text == "" || text[0] < '0' || text[0] > '9' { // ParseAddr would allocate an error
+		return false
+	}
+	addr, err := netip.ParseAddr(text)
+	return err == nil && addr.Is4()
 }
 
 func (r *Rule) setAddress(text string) error {

@@ -143,7 +143,8 @@ func (r *Rule) format() string {
 	return text
 }
 
-var wildcardMarks = map[reach]string{
+// wildcardMarks has what a name starts with, by its reach.
+var wildcardMarks = [...]string{
 	children:                        "*.",
 	children | descendants:          "**.",
 	itself | children | descendants: ".",
