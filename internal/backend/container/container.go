@@ -23,7 +23,6 @@ import (
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/sandbox/notes"
 	"sbxd/internal/sandbox/spec"
-	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/install"
 	"sbxd/internal/sys/thread"
 	"sbxd/internal/sys/undo"
@@ -110,8 +109,6 @@ func (in *instance) attachGuard() error {
 
 // assemble makes the root and the container. The trust stores are written while the container starts.
 func (in *instance) assemble(ctx context.Context) error {
-	assembling, done := context.WithCancel(ctx)
-	defer done()
 	var layout rootfs.Layout
 	step := func(name string, do, release func() error) func() error {
 		return func() error { return in.workloadSteps.Do(name, do, release) }
@@ -126,7 +123,6 @@ func (in *instance) assemble(ctx context.Context) error {
 		step("notes", in.addNotes, nil),
 		step("shares", func() (err error) { layout, err = in.addShares(ctx); return err }, nil),
 		step("caches", func() error { return in.addCaches(&layout) }, nil),
-		func() error { go cgroup.PrepareMove(assembling, spec.Cgroup(in.plan.Spec.ID)); return nil },
 		step("files", func() error { return in.writeFiles(ctx, layout) }, nil),
 		together(
 			in.closeReader,

@@ -95,7 +95,7 @@ func startSupervisor[Job supervisor.Job | guarded.Job](
 		return nil, err
 	}
 	defer release()
-	leaf, err := cgroup.New(spec.Cgroup(sandbox.ID), cgroup.Supervisor, supervisor.Memory)
+	leaf, err := cgroup.New(spec.Cgroup(sandbox.ID), "supervisor", supervisor.Memory)
 	if err != nil {
 		return nil, err
 	}
