@@ -243,7 +243,7 @@ func fill(value reflect.Value, next *int) {
 	switch {
 	case value.Kind() == reflect.Struct:
 		for field, inner := range value.Fields() {
-			if field.IsExported() {
+			if field.IsExported() && field.Name != "Cgroup" { // which no stored record has
 				fill(inner, next)
 			}
 		}
