@@ -37,24 +37,6 @@ func (m *masks) add(secret string) {
 	slices.SortStableFunc(m.secrets, func(a, b []byte) int { return len(b) - len(a) })
 }
 
-// span is a part of a stream.
-type span struct{ from, to int }
-
-// find returns where the secrets are in data. They may overlap.
-func (m *masks) find(data []byte) (found []span) {
-	for _, secret := range m.secrets {
-		for at := 0; ; at++ {
-			i := bytes.Index(data[at:], secret)
-			if i < 0 {
-				break
-			}
-			at += i
-			found = append(found, span{at, at + len(secret)})
-		}
-	}
-	return found
-}
-
 func overwrite(data []byte, offset int, spans []span) {
 	for _, s := range spans {
 		for i := max(s.from-offset, 0); i < min(s.to-offset, len(data)); i++ {
