@@ -76,6 +76,9 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	if w.relay.changes.Load() != changes {
 		x.recheck()
 	}
+	if r.ProtoMajor == 1 {
+		rw = gatheringWriter{rw, &conn.gatheredWrites}
+	}
 	x.forward(rw, r.WithContext(ctx))
 }
 

@@ -73,9 +73,11 @@ func (r *Relay) noticeProxy(ctx context.Context, err error) {
 // pool keeps the connections that requests are sent on. They outlive the clients that caused them,
 // and serve a name whichever of its addresses a later client chose, so they are decided on in their own right.
 type pool struct {
-	relay *Relay
-	usual *http.Transport
-	http1 *http.Transport // for upgrades, which HTTP/2 does not have
+	relay      *Relay
+	usual      *http.Transport
+	http1      *http.Transport // for upgrades, which HTTP/2 does not have
+	inline     *inlineClient
+	handshakes *handshakes
 
 	mu    sync.Mutex
 	conns map[*pooledConn]bool
@@ -91,24 +93,34 @@ type pooledConn struct {
 
 type exchangeKey struct{}
 
+const (
+	idleTimeout       = 90 * time.Second
+	maxIdle           = 512
+	maxIdlePerHost    = 128
+	maxResponseHeader = 10 << 20
+)
+
 func newPool(r *Relay) *pool {
 	p := &pool{relay: r, conns: map[*pooledConn]bool{}}
 	p.usual, p.http1 = p.newTransport(true), p.newTransport(false)
+	p.inline, p.handshakes = &inlineClient{pool: p}, newHandshakes(p)
+	p.usual.DialTLSContext = p.handshakes.dial
 	return p
 }
 
 func (p *pool) newTransport(http2 bool) *http.Transport {
 	return &http.Transport{
-		DialContext:           p.dial,
-		TLSClientConfig:       &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
-		ForceAttemptHTTP2:     http2,
-		DisableCompression:    true,
-		TLSHandshakeTimeout:   30 * time.Second,
-		ExpectContinueTimeout: time.Second,
-		IdleConnTimeout:       90 * time.Second,
-		MaxIdleConns:          512,
-		MaxIdleConnsPerHost:   128,
-		HTTP2:                 &http.HTTP2Config{SendPingTimeout: time.Minute}, // finds connections that died in a sleep
+		DialContext:            p.dial,
+		TLSClientConfig:        &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
+		ForceAttemptHTTP2:      http2,
+		DisableCompression:     true,
+		TLSHandshakeTimeout:    handshakeTimeout,
+		ExpectContinueTimeout:  time.Second,
+		IdleConnTimeout:        idleTimeout,
+		MaxIdleConns:           maxIdle,
+		MaxIdleConnsPerHost:    maxIdlePerHost,
+		MaxResponseHeaderBytes: maxResponseHeader,
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: time.Minute}, // finds connections that died in a sleep
 	}
 }
 
@@ -118,15 +130,28 @@ func (p *pool) transportFor(request *http.Request, route Route) http.RoundTrippe
 		return p.http1
 	case route.Proxied && request.URL.Scheme == string(policy.HTTP):
 		return p.relay.Proxy
+	case isSimple(request, route):
+		return p.inline
 	}
 	return p.usual
 }
 
 func (p *pool) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	conn, err := p.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (p *pool) connect(ctx context.Context) (*pooledConn, error) {
 	x := ctx.Value(exchangeKey{}).(*exchange)
 	conn, peer, err := p.relay.dial(ctx, x.route)
 	if err != nil {
 		return nil, err
+	}
+	if direct, ok := conn.(*net.TCPConn); ok {
+		conn = newSocket(direct)
 	}
 	c := &pooledConn{conn, p, x.route, peer, x.request.Service.Scheme}
 	p.mu.Lock()
@@ -154,6 +179,9 @@ func (c *pooledConn) recheck() {
 		c.Close()
 	}
 }
+
+// silent is not for a connection through a proxy.
+func (c *pooledConn) silent() bool { return c.Conn.(*socket).silent() }
 
 // CloseWrite passes on the end of an upgraded stream.
 func (c *pooledConn) CloseWrite() error { return c.Conn.(stream).CloseWrite() }

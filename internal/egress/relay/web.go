@@ -86,7 +86,7 @@ func (w *web) serveTLS(conn *webConn, route Route) {
 
 // webConn is a session's connection, with the bytes that were read ahead put back.
 type webConn struct {
-	net.Conn
+	gatheredWrites
 	session  *session
 	name     string // from the TLS hello
 	ahead    []byte
@@ -96,7 +96,7 @@ type webConn struct {
 }
 
 func (s *session) replay(ahead []byte) *webConn {
-	return &webConn{Conn: s.conn, session: s, ahead: ahead, closed: make(chan struct{})}
+	return &webConn{gatheredWrites: gatheredWrites{Conn: newSocket(s.conn)}, session: s, ahead: ahead, closed: make(chan struct{})}
 }
 
 func (c *webConn) Read(p []byte) (n int, err error) {
@@ -111,7 +111,7 @@ func (c *webConn) Read(p []byte) (n int, err error) {
 }
 
 func (c *webConn) Write(p []byte) (int, error) {
-	n, err := c.Conn.Write(p)
+	n, err := c.gatheredWrites.Write(p)
 	c.session.bytesIn.Add(uint64(n))
 	return n, err
 }
