@@ -156,7 +156,7 @@ func launch(log *os.File, ready func() error, args ...string) error {
 	go func() { ended <- cmd.Wait() }()
 	for late := time.After(patience); ready() != nil; {
 		select {
-		case <-ended:
+		case <-ended: //nolint:errcheck // Its state says more.
 			return fmt.Errorf("%s ended (%s)", args[0], cmd.ProcessState)
 		case <-late:
 			return fmt.Errorf("%s was not ready after %s", args[0], patience)
