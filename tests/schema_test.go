@@ -84,7 +84,7 @@ func schemaKeys(node any) (objects []string) {
 func TestTheSchemaAndTheManualHaveTheParsersKeys(t *testing.T) {
 	keys := parserKeys(t)
 	require.ElementsMatch(t, keys, schemaKeys(decodeJSONC(t, readFile(t, schemaFile))))
-	manual := readFile(t, "../docs/policy.md") + readFile(t, "../docs/credentials.md")
+	manual := readFile(t, "../docs/policy.md") + readFile(t, "../docs/credentials.md") + readFile(t, "../docs/aws.md")
 	for key := range strings.FieldsSeq(strings.Join(keys, " ")) {
 		assert.True(t, strings.Contains(manual, "`"+key+"`") || strings.Contains(manual, `"`+key+`":`), "the manual lacks %s", key)
 	}
