@@ -100,6 +100,13 @@ test-kubernetes: deps image
 	scripts/kubernetes.sh
 	$(GO_TEST) -tags kubernetes -count=1 -timeout 20m -run "^($$(scripts/tagged.sh kubernetes))$$" ./tests
 
+test-daemonset: image
+	scripts/deps.sh kernels
+	scripts/deps.sh guest
+	scripts/kubernetes.sh
+	kernel=$$(tests/kernels/unpack.sh $(CURDIR)/build/kernels amd64 6.1) && \
+		$(SUDO) tests/daemonset/run.sh dist/sbxd-kube-amd64.tar $(IMAGE) build/kubernetes $(CURDIR)/build/guest/daemonset $$kernel
+
 bench-kubernetes: deps image
 	scripts/kubernetes.sh
 	$(GO_TEST) -tags kubernetes,measure -count=1 -timeout 30m -v -run TestMeasureACluster ./tests
