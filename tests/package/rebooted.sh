@@ -11,7 +11,7 @@ cd /srv/project
 echo "== the sandboxes were stopped before the service, the network and their filesystem"
 declare stops unit
 stops=$(journalctl -b -1 -o cat --output-fields=UNIT JOB_TYPE=stop)
-same 3 "$(grep '^sbxd-.*scope$' <<<"$stops" | tail -n 6 | sort -u | wc -l)"
+same 3 "$(grep '^sbxd-.*scope$' <<<"$stops" | tail -n 5 | sort -u | wc -l)" # two lines for each, but one if it ends by itself
 for unit in sbxd.service network.target local-fs.target var-lib-sbxd.mount; do
 	same "$unit" "$(tac <<<"$stops" | grep -E "^(sbxd-.*scope|$unit)$" | sed -n 1p)"
 done
