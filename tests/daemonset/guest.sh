@@ -127,7 +127,7 @@ start kubelet kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip 20
 
 step "the DaemonSet's pod becomes ready"
 await_agent
-grep -q sbxd-kube $network
+grep -q sbxd-kube /etc/cni/net.d/*
 
 step "a labelled pod starts"
 create /api/v1/namespaces/default/secrets <<<'{apiVersion: v1, kind: Secret, metadata: {name: keys}, stringData: {key: made-up-key}}'
@@ -176,7 +176,7 @@ patiently has_logged '"pod":"worker",.*"container":"main",.*/second'
 step "an uninstall restores the node"
 api $system/configmaps/sbxd -X PATCH -H 'Content-Type: application/merge-patch+json' -d '{"data": {"uninstall": "true"}}' >/dev/null
 patiently test ! -e /run/sbxd-kube
-cmp network.conflist $network
+cat /etc/cni/net.d/* | cmp network.conflist
 same '' "$(find /opt/cni/bin /sys/fs/cgroup /sys/fs/bpf -name 'sbxd*' ! -name sbxd.slice)"
 step "done"
 echo 'all is well'
