@@ -2,7 +2,8 @@ package main
 
 import (
 	"errors"
-	"fmt"
+	"os"
+	"path/filepath"
 	"time"
 
 	"sbxd/bench/load"
@@ -33,12 +34,20 @@ func (b *bench) container(name, runtime string) (traffic, starts *entrant) {
 		run := func(args ...string) *lab.Cmd {
 			return s.podman(runtime, cgroup, append([]string{"--annotation", "sbxd.policy=bench"}, args...)...)
 		}
+		if _, err := s.Serve(os.Stderr); err != nil {
+			return err
+		}
 		if err := errors.Join(s.importImage(), s.run(s.Sbxd("policy", "set", "bench", "--allow", allowRule))); err != nil {
 			return err
 		}
 		b.later(func() error { return s.run(s.podmanCommand(runtime, "rm", "-af", "-t0")) })
 		starts.do = s.timed(2, func() *lab.Cmd { return run(podmanImage, "/bin/true") }, nil)
-		err = s.startClient(e, run("-i", "-e", "BENCH_CA", "-v", fmt.Sprint(s.program(), ":/bench:ro"), podmanImage, "/bench", "client"))
+		flags := []string{"-i", "-e", "BENCH_CA", "-v", s.program() + ":/bench:ro"}
+		libraries, _ := filepath.Glob("/lib*") // the pattern is valid
+		for _, dir := range libraries {
+			flags = append(flags, "-v", dir+":"+dir+":ro")
+		}
+		err = s.startClient(e, run(append(flags, podmanImage, "/bench", "client")...))
 		if err == nil && name == sbxdName {
 			_, err = e.do(load.Order{Op: load.Refused})
 		}
