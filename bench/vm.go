@@ -15,7 +15,7 @@ const bareName = "bare QEMU"
 
 // bareInit is all that the bare guest runs.
 const bareInit = `#!/busybox sh
-[ -z "$idle" ] || { echo ready; exec /busybox sleep 100; }
+[ -z "$stay" ] || { echo ready; exec /busybox sleep 100; }
 /busybox reboot -f`
 
 // vm compares emulated boots of Debian's cloud kernel. The bare guest has no device but its console, and loads no module.
@@ -47,7 +47,7 @@ func (b *bench) vm() []table {
 		enter(bareName, s.timed(1, func() *lab.Cmd { return bare("") }, nil)),
 		enter(sbxdName, s.timed(1, func() *lab.Cmd { return s.Sbxd("run", "--isolation", "vm", "true") }, s.awaitCleanUp)))
 	return append(boots, b.briefly(0, work{table: table{ID: "vm-memory", Title: "Memory of an idle VM of 4 GiB", Unit: "MiB"}},
-		enter(bareName, func(load.Order) (load.Score, error) { return s.memoryOnceReady(bare("idle=1"), false) }),
+		enter(bareName, func(load.Order) (load.Score, error) { return s.memoryOnceReady(bare("stay=1"), false) }),
 		enter(sbxdName, func(load.Order) (load.Score, error) {
 			return s.memoryOnceReady(s.Sbxd("run", "--isolation", "vm", "--", "sh", "-c", "echo ready; exec sleep 100"), true)
 		})))
