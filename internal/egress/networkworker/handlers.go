@@ -50,6 +50,7 @@ func infallible[In, Out any](serve func(In) Out) func(context.Context, In) (Out,
 }
 
 func (m *Manager) beginLookup(b begin) (result begun) {
+	m.noteUse()
 	if b.Socket.Client.IsValid() {
 		client, _ := m.config.Firewall.Owner(b.Socket) // later questions on a TCP connection have no owner
 		result.Process = client.Process

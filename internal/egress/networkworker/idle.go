@@ -30,10 +30,11 @@ func (m *Manager) endWhenIdle(p *worker.Process, ended <-chan struct{}) {
 			return
 		case <-time.After(IdleTime - time.Since(*m.lastUse.Load())):
 		}
+		m.mu.Lock()
 		if time.Since(*m.lastUse.Load()) < IdleTime {
+			m.mu.Unlock()
 			continue
 		}
-		m.mu.Lock()
 		if m.current == p && !m.isStopping() {
 			if idle, _ := callOrKill(p, stopIfIdleCall, rpc.None{}); idle { // the ledger reports a worker that failed
 				m.current = nil
