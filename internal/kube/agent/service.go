@@ -42,7 +42,7 @@ func (s service) start(ctx context.Context, binary string) (ended <-chan error, 
 	go func() { result <- cmp.Or(cmd.Wait(), errors.New("exit status 0")); close(result) }()
 	stop = sync.OnceFunc(func() {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have ended
-		<-result //nolint:errcheck // It was told to end.
+		<-result                                //nolint:errcheck // It was told to end.
 	})
 	for len(result) == 0 && ctx.Err() == nil && s.do(ctx, api.Request{List: &struct{}{}}) != nil {
 		time.Sleep(10 * time.Millisecond)
