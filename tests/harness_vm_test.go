@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -17,7 +18,7 @@ import (
 
 // guestKernel returns the file of Debian's cloud kernel of a series, which `make test-vm` has unpacked.
 func guestKernel(t *testing.T, series string) string {
-	found := must(filepath.Glob(must(filepath.Abs("../build/kernels/*/linux-image-" + series + ".*/boot/vmlinuz-*"))))
+	found := must(filepath.Glob(must(filepath.Abs("../build/kernels/" + runtime.GOARCH + "/linux-image-" + series + ".*/boot/vmlinuz-*"))))
 	require.NotEmpty(t, found, "run `make test-vm`")
 	return found[len(found)-1]
 }
