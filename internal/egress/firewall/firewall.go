@@ -234,7 +234,6 @@ func (f *Firewall) SetPolicy(p *policy.Policy, inForce func()) error {
 	// Many ranges take a while, so the cut did not wait for them. It is made again for what has begun meanwhile.
 	f.mu.Lock()
 	rangesErr := f.installRanges()
-	f.staleRanges = rangesErr != nil
 	if f.adopted != nil {
 		err = errors.Join(err, f.cutCallers())
 	}

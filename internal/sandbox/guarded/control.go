@@ -16,6 +16,7 @@ import (
 	"sbxd/internal/egress/trust"
 	"sbxd/internal/policy/config"
 	"sbxd/internal/sandbox/record"
+	"sbxd/internal/sys/subpath"
 )
 
 // listenForControl answers the requests that the service forwards.
@@ -134,7 +135,7 @@ func (s *supervisor) confirm(container api.Container, files []*os.File) (*api.Gu
 
 // hook attaches the hooks to a cgroup, unless it has them from one above it. Those of an earlier guard make way.
 func (s *supervisor) hook(cgroup string) error {
-	if slices.ContainsFunc(s.hooked, func(above string) bool { return strings.HasPrefix(cgroup+"/", above+"/") }) {
+	if slices.ContainsFunc(s.hooked, func(above string) bool { return subpath.Within(cgroup, above) }) {
 		return nil
 	}
 	if err := errors.Join(bpf.DetachHooks(cgroup), s.guard.AttachHooks(cgroup, false)); err != nil {
