@@ -187,3 +187,17 @@ func TestAServerThatDiesMidwayIsAnErrorToTheClient(t *testing.T) {
 	require.Equal(t, strings.Repeat("failed\n", 4), w.ok(w.withKey(),
 		`for v in --http1.1 --http2; do for port in 443 9443; do curl -s $v -o /dev/null https://api.test:$port/dies || echo failed; done; done`))
 }
+
+func TestAnEarlyResponseToALargeUploadArrivesWhole(t *testing.T) {
+	w := newWorld(t)
+	w.Origin.HandleFunc("/early", func(rw http.ResponseWriter, _ *http.Request) {
+		http.Error(rw, "too large", http.StatusRequestEntityTooLarge)
+	})
+	out := w.ok("-q"+w.policy(`{"allow": ["PUT https://web.test:9443/early"]}`), `head -c 50000000 /dev/zero >/tmp/body
+		for round in $(seq 8); do for path in early refused; do
+			curl -sS -w '%{http_version} %{http_code}\n' -T /tmp/body https://web.test:9443/$path || exit
+		done; done`)
+	require.Equal(t, 8, strings.Count(out, "too large\n2 413\n"), out)
+	require.Equal(t, 8, strings.Count(out, "lists what is allowed.\n2 403\n"), out)
+	require.Len(t, w.Origin.Requests("web.test"), 8)
+}

@@ -114,6 +114,11 @@ func (o *Origin) serve(w http.ResponseWriter, r *http.Request) {
 	o.mu.Lock()
 	o.requests = append(o.requests, Request{r.Host, r.Method, r.RequestURI, r.Proto, r.RemoteAddr, r.Header.Clone()})
 	o.mu.Unlock()
+	// If a handler ends before a small body has arrived, net/http resets the stream, and curl may drop the response.
+	const small = 64 << 10
+	if r.ProtoMajor == 2 && r.ContentLength > 0 && r.ContentLength <= small {
+		defer func() { _, _ = io.Copy(io.Discard, r.Body) }() // the client reports a failure
+	}
 	if strings.Contains(r.URL.Path, "//") { // the mux would redirect
 		fmt.Fprintln(w, "hello from", r.Host)
 		return

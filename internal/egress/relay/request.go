@@ -60,26 +60,42 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		}
 		w.relay.Record(x.record)
 	}()
+	if r.ProtoMajor == 1 || r.ContentLength == 0 {
+		x.serve(rw, r.WithContext(ctx), conn, changes)
+		return
+	}
+	body := &upload{ReadCloser: r.Body}
+	r = r.WithContext(ctx)
+	r.Body = body
+	x.serve(rw, r, conn, changes)
+	// A successful request of unknown length may be a stream in both directions, whose client waits for the end.
+	if r.ContentLength > 0 || x.record.Status >= http.StatusMultipleChoices {
+		body.discardRest(rw)
+	}
+}
+
+// serve acts on the decision. changes is how often the rules had changed before it was made.
+func (x *exchange) serve(rw http.ResponseWriter, r *http.Request, conn *webConn, changes uint64) {
 	if !x.route.Allow {
 		x.refuse(rw, r)
 		return
 	}
 	if r.ProtoMajor > 1 {
-		defer w.relay.streams.Add(-1)
-		if w.relay.streams.Add(1) > maxStreams {
+		defer x.relay.streams.Add(-1)
+		if x.relay.streams.Add(1) > maxStreams {
 			x.record.Error = "too many requests at once"
 			x.respond(rw, r, http.StatusServiceUnavailable, "", "sbxd: "+x.record.Error)
 			return
 		}
 	}
 	defer x.session.track(x)()
-	if w.relay.changes.Load() != changes {
+	if x.relay.changes.Load() != changes {
 		x.recheck()
 	}
 	if r.ProtoMajor == 1 {
 		rw = gatheringWriter{rw, &conn.gatheredWrites}
 	}
-	x.forward(rw, r.WithContext(ctx))
+	x.forward(rw, r)
 }
 
 func (x *exchange) newRecord() audit.Record {

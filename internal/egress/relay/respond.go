@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -89,6 +90,7 @@ func (x *exchange) respond(rw http.ResponseWriter, r *http.Request, status int, 
 	conn, _, err := http.NewResponseController(rw).Hijack()
 	if err != nil {
 		maps.Copy(rw.Header(), header)
+		rw.Header().Set("Content-Length", strconv.Itoa(len(body)))
 		rw.WriteHeader(status)
 		_, _ = io.WriteString(rw, body) // the client may be gone
 		return
@@ -98,7 +100,6 @@ func (x *exchange) respond(rw http.ResponseWriter, r *http.Request, status int, 
 		StatusCode: status, Status: fmt.Sprintf("%d %s", status, clip(phrase)), ProtoMajor: 1, ProtoMinor: 1, Close: true,
 		Header: header, Request: r, ContentLength: int64(len(body)), Body: io.NopCloser(strings.NewReader(body)),
 	}
-	const linger = 5 * time.Second
 	if conn.SetDeadline(time.Now().Add(linger)) != nil || response.Write(conn) != nil || r.ContentLength == 0 {
 		return
 	}
