@@ -24,6 +24,8 @@ const (
 	fileSize       = 16 << 20
 )
 
+const pollInterval = 50 * time.Millisecond
+
 type line struct {
 	V     int  `json:"v"`
 	Start bool `json:"start,omitempty"` // the sandbox was started again here
@@ -141,31 +143,59 @@ func ReadLatest(ctx context.Context, dir string, growing func() bool, use func(a
 }
 
 func readLines(ctx context.Context, dir string, growing func() bool, use func(line) error) error {
-	if err := readFile(ctx, filepath.Join(dir, older), func(*os.File) bool { return false }, use); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	path := filepath.Join(dir, current)
-	for replaced := true; replaced; {
-		err := readFile(ctx, path, func(f *os.File) bool {
+	var last *os.File // it stays open, so that no later file gets its inode
+	defer func() { last.Close() }()
+	for ctx.Err() == nil {
+		file, err := openAfter(dir, last)
+		if last != nil && errors.Is(err, fs.ErrNotExist) { // the writer has yet to make it
+			if !growing() {
+				return nil
+			}
+			time.Sleep(pollInterval)
+			continue
+		} else if err != nil {
+			return err
+		}
+		last.Close()
+		last = file
+		rotated := false
+		err = readFile(ctx, file, func() bool {
+			if rotated = !isAt(file, filepath.Join(dir, current)); rotated {
+				return false
+			}
 			more := growing()
-			ours, _ := f.Stat()
-			now, err := os.Stat(path)
-			replaced = err == nil && !os.SameFile(ours, now)
-			return more && !replaced
+			rotated = !isAt(file, filepath.Join(dir, current))
+			return more && !rotated
 		}, use)
-		if err != nil {
+		if err != nil || !rotated {
 			return err
 		}
 	}
 	return nil
 }
 
-func readFile(ctx context.Context, path string, growing func(*os.File) bool, use func(line) error) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
+// openAfter opens the file that follows last, or the first one if last is nil.
+func openAfter(dir string, last *os.File) (*os.File, error) {
+	// The current file is opened first, so that a rotation between the two calls skips nothing.
+	newest, err := os.Open(filepath.Join(dir, current))
+	if isAt(last, filepath.Join(dir, older)) {
+		return newest, err
 	}
-	defer f.Close()
+	earlier, earlierErr := os.Open(filepath.Join(dir, older))
+	if errors.Is(earlierErr, fs.ErrNotExist) {
+		return newest, err
+	}
+	newest.Close()
+	return earlier, earlierErr
+}
+
+func isAt(f *os.File, path string) bool {
+	ours, err1 := f.Stat()
+	theirs, err2 := os.Stat(path)
+	return err1 == nil && err2 == nil && os.SameFile(ours, theirs)
+}
+
+func readFile(ctx context.Context, f *os.File, growing func() bool, use func(line) error) error {
 	var text []byte
 	for r, more := bufio.NewReader(f), true; ; {
 		part, err := r.ReadBytes('\n')
@@ -180,8 +210,8 @@ func readFile(ctx context.Context, path string, growing func(*os.File) bool, use
 		case !more || ctx.Err() != nil:
 			return nil
 		default: // one more pass gets what was written before it stopped
-			if more = growing(f); more {
-				time.Sleep(50 * time.Millisecond)
+			if more = growing(); more {
+				time.Sleep(pollInterval)
 			}
 		}
 	}
