@@ -90,6 +90,22 @@ func (c *Conn) HasShared() bool {
 // HasNotARouter reports whether the shared table was installed with NotARouter.
 func (c *Conn) HasNotARouter() bool { return c.hasRules(sharedTable, notARouterChain) }
 
+// Routed returns the Routed with which the shared table was installed.
+func (c *Conn) Routed() (links []string) {
+	rules, _ := c.nft.GetRules(sharedTable, &nftables.Chain{Name: notARouterChain}) // without the chain, there are none
+	for _, rule := range rules {
+		if len(rule.Exprs) < 2 {
+			continue
+		}
+		key, _ := rule.Exprs[0].(*expr.Meta)
+		name, _ := rule.Exprs[1].(*expr.Cmp)
+		if key != nil && name != nil && key.Key == expr.MetaKeyIIFNAME {
+			links = append(links, unix.ByteSliceToString(name.Data))
+		}
+	}
+	return links
+}
+
 // RemoveShared removes the shared table, if it is there.
 func (c *Conn) RemoveShared() error { return c.remove(sharedTable) }
 

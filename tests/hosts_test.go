@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/netip"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -92,6 +94,19 @@ func TestTheAdministratorsSubnet(t *testing.T) {
 	require.Equal(t, "10.77.3.62", addr.String())
 	s.reaches("https://a.test/")
 	w.fails(125, "every address in 10.77.3.48/28 is taken", "", "true")
+}
+
+func TestTheLastInstallationToLeaveKeepsTheHostsOwnForwarding(t *testing.T) {
+	w := newFirewalledWorld(t, "nft")
+	w.host("echo 1 >/proc/sys/net/ipv4/conf/lan/forwarding")
+	before := w.state()
+	s := w.start("--allow a.test")
+	require.NoError(t, os.Remove(filepath.Join(w.Paths.Run(), "forwarding.json"))) // as if another had come first
+	s.reaches("https://a.test/")
+	w.ok("", "true")
+	s.stop()
+	require.NoError(t, w.StopService())
+	require.Equal(t, before, w.state())
 }
 
 func TestForwardingThatOthersSwitch(t *testing.T) {

@@ -117,9 +117,9 @@ func (h Host) apply(conn *nft.Conn) error {
 	if router {
 		os.Remove(forwardingFile(h.RunDir))
 	} else if !noted {
-		saved = forwarding{V: 1}
-		if !guarded { // otherwise the links that forward are another installation's doing
-			saved.Routed = hostLinks(true)
+		saved = forwarding{V: 1, Routed: hostLinks(true)}
+		if guarded { // another installation has switched the rest on
+			saved.Routed = conn.Routed()
 		}
 		if err := saved.write(h.RunDir); err != nil {
 			return err
@@ -175,6 +175,9 @@ func (h Host) Release() error {
 	os.Remove(statusFile(h.RunDir))
 	if len(links) == 0 {
 		if saved, noted := readForwarding(h.RunDir); noted || conn.HasNotARouter() {
+			if !noted { // the table is another installation's
+				saved.Routed = conn.Routed()
+			}
 			if err := saved.restore(); err != nil {
 				return err
 			}
