@@ -14,6 +14,8 @@ type Secret struct {
 	// Hosts, if there are any, are the only ones to which the key is sent.
 	Hosts   []string  `json:"hosts,omitempty"`
 	Updated time.Time `json:"updated"`
+	// Error, if set, says why the key cannot be read. Hosts and Updated are then unknown, and the key is sent nowhere.
+	Error string `json:"error,omitempty"`
 }
 
 // SecretOptions restrict a stored key.

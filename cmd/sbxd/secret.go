@@ -73,6 +73,9 @@ func readSecret(name string) ([]byte, error) {
 }
 
 func secretRow(s client.Secret) string {
+	if s.Error != "" {
+		return qualify(s.UID, s.Name) + "\tunknown\t" + s.Error
+	}
 	hosts := cmp.Or(strings.Join(s.Hosts, ","), "any")
 	return qualify(s.UID, s.Name) + "\t" + hosts + "\t" + s.Updated.Local().Format(time.DateTime)
 }

@@ -91,6 +91,7 @@ type SecretInfo struct {
 	UID     int       `json:"uid"`
 	Hosts   []string  `json:"hosts,omitempty"`
 	Updated time.Time `json:"updated"`
+	Error   string    `json:"error,omitempty"` // why it cannot be read
 }
 
 // Event is a message to the client. One field is set; a client ignores an event that it does not know.

@@ -90,7 +90,7 @@ func (s Store) get(name string) (entry stored, err error) {
 	case err != nil:
 		return entry, err
 	case json.Unmarshal(data, &entry) != nil:
-		return entry, fmt.Errorf("the stored secret %s is damaged; store it again with: sbxd secret set %[1]s", name)
+		return entry, fmt.Errorf("the stored secret %s is damaged; remove it with `sbxd secret rm %[1]s`, and store it again", name)
 	case entry.V != storeVersion:
 		return entry, fmt.Errorf("the secret %s was stored by a newer sbxd; upgrade this one", name)
 	}
@@ -109,10 +109,12 @@ func (s Store) List() ([]api.SecretInfo, error) {
 			entry, err := s.get(name)
 			if errors.Is(err, fs.ErrNotExist) {
 				continue
-			} else if err != nil {
-				return nil, err
 			}
-			list = append(list, api.SecretInfo{Name: name, Hosts: entry.Hosts, Updated: entry.Updated})
+			info := api.SecretInfo{Name: name, Hosts: entry.Hosts, Updated: entry.Updated}
+			if err != nil {
+				info = api.SecretInfo{Name: name, Error: err.Error()}
+			}
+			list = append(list, info)
 		}
 	}
 	return list, nil
