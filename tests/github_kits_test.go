@@ -175,3 +175,18 @@ func TestGitHubKitLetsOnlyALoginToCopilotThrough(t *testing.T) {
 	}
 	require.Equal(t, []string{"Bearer " + githubKey, "Bearer own", "Bearer " + githubKey, ""}, sent)
 }
+
+func TestKitsThatShareAHostSendEachKeyOnlyForItsOwnClient(t *testing.T) {
+	ann := githubUser(t, "api.anthropic.com")
+	// These stand in for the agents, so that their kits have nothing to install.
+	ann.does(`echo made-up-copilot | sbxd secret set copilot; echo made-up-anthropic | sbxd secret set anthropic
+		mkdir ~/bin; for agent in copilot claude opencode; do cp /bin/true ~/bin/$agent; done`)
+	ann.does(`PATH=~/bin:$PATH sbxd run --tools --kit github --kit copilot --kit claude --kit opencode -- sh -ec '
+		gh api user; curl -fsS -H "Authorization: Bearer $COPILOT_GITHUB_TOKEN" https://api.github.com/user
+		curl -fsS -H "Authorization: Bearer login" https://api.anthropic.com/; curl -fsS -H "X-Api-Key: $ANTHROPIC_API_KEY" https://api.anthropic.com/'`)
+	var sent []string
+	for _, request := range ann.Origin.Requests("") {
+		sent = append(sent, request.Header.Get("Authorization")+request.Header.Get("X-Api-Key"))
+	}
+	require.Equal(t, []string{"Bearer " + githubKey, "Bearer made-up-copilot", "Bearer login", "made-up-anthropic"}, sent)
+}

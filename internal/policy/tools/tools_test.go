@@ -415,3 +415,18 @@ func TestACloneInADirectoryOfProgramsComesWithoutItsCredentials(t *testing.T) {
 		assert.False(t, m.has(m.home+"/bin/clone/"+name), name)
 	}
 }
+
+func TestTheSetupsOfBuiltInKitsAreRecognized(t *testing.T) {
+	for kit, program := range map[string]string{
+		"claude": "claude", "codex": "codex", "gemini": "gemini", "copilot": "copilot", "opencode": "opencode", "python": "pip3", "java": "mvn",
+	} {
+		var loaded policy.Loader
+		_, err := loaded.LoadKit(kit)
+		require.NoError(t, err)
+		var programs []string
+		for _, setup := range loaded.Setups {
+			programs = append(programs, installs(setup)...)
+		}
+		assert.Contains(t, programs, program, kit)
+	}
+}
