@@ -167,6 +167,8 @@ func TestSyncLeavesOutAKeyThatALaterStartNames(t *testing.T) {
 		echo '{"credentials": {"k": {"inject": [{"on": "a.test"}]}}, "secrets": {"k": {"file": "'$PWD'/key"}}}' >../keys.json
 		sbxd open -d --policy ../keys.json -- sleep 600; sbxd sync box`)
 	require.Equal(t, "new\n", ann.syncInside("test ! -s key; cat other"))
+	ann.does("git add key other; git commit -qm key; sbxd sync box")
+	require.Empty(t, ann.syncInside("git status -s"), "a commit inside would undo the user's")
 }
 
 func TestSyncLosesNoWriteOfTheWorkload(t *testing.T) {
@@ -237,28 +239,36 @@ func TestSyncKilledAtEachStepLosesNothing(t *testing.T) {
 	}
 
 	service := must(w.Service())
-	for _, victim := range []struct{ role, awaited string }{
-		{"snapshot", ""}, {"changes", ""}, {"copy", ""}, {"copy", ".git/index.lock"}, {"client", ""}, {"client", ".git/index.lock"},
-	} {
-		commit()
+	// interrupt reports whether the kill came in time to fail the sync.
+	interrupt := func(role, awaited string) bool {
 		cmd, ended := ann.command("exec sbxd sync box"), make(chan error, 1)
 		require.NoError(t, cmd.Start())
 		go func() { ended <- cmd.Wait() }()
 		for len(ended) == 0 {
-			pids := syncWorkers(service, strings.Replace(victim.role, "client", "copy", 1))
-			_, err := os.Lstat(filepath.Join(w.Paths.Workspace(int(ann.uid), "box"), "project/upper", victim.awaited))
+			pids := syncWorkers(service, strings.Replace(role, "client", "copy", 1))
+			_, err := os.Lstat(filepath.Join(w.Paths.Workspace(int(ann.uid), "box"), "project/upper", awaited))
 			if pids == nil || err != nil {
 				time.Sleep(time.Millisecond)
 				continue
 			}
-			if victim.role == "client" {
+			if role == "client" {
 				_ = cmd.Process.Kill() // it may have ended
 			} else {
 				_ = syscall.Kill(pids[0], syscall.SIGKILL) // likewise
 			}
 			break
 		}
-		t.Log(victim, <-ended)
-		requireNextSyncFinishes(fmt.Sprint(victim))
+		return <-ended != nil
+	}
+	for _, victim := range []struct{ role, awaited string }{
+		{"snapshot", ""}, {"changes", ""}, {"copy", ""}, {"copy", ".git/index.lock"}, {"client", ""}, {"client", ".git/index.lock"},
+	} {
+		for tries, killed := 0, false; !killed; tries++ {
+			require.Less(t, tries, 50, "no kill of %v came in time", victim)
+			commit()
+			killed = interrupt(victim.role, victim.awaited)
+			t.Log(victim, killed)
+			requireNextSyncFinishes(fmt.Sprint(victim))
+		}
 	}
 }
