@@ -68,7 +68,7 @@ func (m *Manager) Resolve(names []policy.Name) []firewall.Resolution {
 func (m *Manager) hasWorker() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	return m.current != nil
+	return m.current.Load() != nil
 }
 
 // containerFiles returns what reads the files by which a container's names are resolved.

@@ -2,6 +2,7 @@ package networkworker
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"net"
 	"net/netip"
@@ -30,7 +31,9 @@ func (m *Manager) handlers(records *ledger) rpc.Handlers {
 	describeCall.HandleInOrder(h, infallible(f.Describe))
 	recordCall.HandleInOrder(h, infallible(records.add))
 	noticeCall.HandleInOrder(h, infallible(func(line string) rpc.None {
-		m.config.Notice(audit.Printable(line))
+		if m.notices.add(line) {
+			m.config.Notice(audit.Printable(line))
+		}
 		return rpc.None{}
 	}))
 
@@ -43,6 +46,28 @@ func (m *Manager) handlers(records *ledger) rpc.Handlers {
 	keyChangedCall.Handle(h, infallible(m.config.Keys.Changed))
 	findProxyCall.Handle(h, m.findProxy)
 	return h
+}
+
+// noticeSet has the lines that the user has seen, which a new worker does not know.
+type noticeSet struct {
+	mu   sync.Mutex
+	seen map[[sha256.Size]byte]bool
+}
+
+// add reports whether the line is new.
+func (s *noticeSet) add(line string) bool {
+	const most = 1024
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	digest := sha256.Sum256([]byte(line))
+	if s.seen[digest] {
+		return false
+	}
+	if s.seen == nil || len(s.seen) == most {
+		s.seen = map[[sha256.Size]byte]bool{}
+	}
+	s.seen[digest] = true
+	return true
 }
 
 func infallible[In, Out any](serve func(In) Out) func(context.Context, In) (Out, error) {

@@ -35,9 +35,9 @@ func (m *Manager) endWhenIdle(p *worker.Process, ended <-chan struct{}) {
 			m.mu.Unlock()
 			continue
 		}
-		if m.current == p && !m.isStopping() {
+		if m.current.Load() == p && !m.isStopping() {
 			if idle, _ := callOrKill(p, stopIfIdleCall, rpc.None{}); idle { // the ledger reports a worker that failed
-				m.current = nil
+				m.current.Store(nil)
 				m.replaced.Store(true)
 				p.Kill()
 				go debug.FreeOSMemory()

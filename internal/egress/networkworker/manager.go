@@ -57,9 +57,10 @@ type Manager struct {
 	stop      func() error
 	replaced  atomic.Bool // the worker was ended for new keys, or as idle
 	lastUse   atomic.Pointer[time.Time]
+	notices   noticeSet
 
-	mu      sync.Mutex      // held while a worker starts, so that it misses no change of the rules
-	current *worker.Process // nil while there is none
+	mu      sync.Mutex                     // held while a worker starts, so that it misses no change of the rules
+	current atomic.Pointer[worker.Process] // nil while there is none; it changes under mu
 }
 
 // Listen opens the listeners. No process is started until the sandbox sends something to one of them.
@@ -141,7 +142,7 @@ func (m *Manager) runWorker() error {
 	err = p.Err()
 	close(ended)
 	m.mu.Lock()
-	m.current = nil
+	m.current.Store(nil)
 	m.mu.Unlock()
 	records.close(err)
 	return err
@@ -175,7 +176,7 @@ func (m *Manager) start(records *ledger) (*worker.Process, error) {
 	if _, err := callOrKill(p, startCall, s, m.listeners...); err != nil {
 		return nil, errors.Join(p.Explain(err), p.Close())
 	}
-	m.current = p
+	m.current.Store(p)
 	return p, nil
 }
 
@@ -196,7 +197,7 @@ func callOrKill[In, Out any](p *worker.Process, method rpc.Method[In, Out], in I
 // ask calls the worker, if one runs. One that has just died has no connections, and so no other answer than none at all.
 func ask[In, Out any](m *Manager, method rpc.Method[In, Out], in In) Out {
 	m.mu.Lock()
-	p := m.current
+	p := m.current.Load()
 	m.mu.Unlock()
 	out, _ := callOrKill(p, method, in)
 	return out
@@ -209,8 +210,8 @@ func (m *Manager) FollowPolicy() { ask(m, setRulesCall, m.config.Firewall.Policy
 func (m *Manager) SetKeys(ring *keys.Ring) {
 	m.mu.Lock()
 	m.config.Keys = ring
-	p := m.current
-	m.current = nil
+	p := m.current.Load()
+	m.current.Store(nil)
 	m.mu.Unlock()
 	if p != nil {
 		m.replaced.Store(true)
@@ -223,7 +224,11 @@ func (m *Manager) SetKeys(ring *keys.Ring) {
 func (m *Manager) Activity() Activity { return ask(m, activityCall, rpc.None{}) }
 
 // InUse lists what the relay's connections depend on.
-func (m *Manager) InUse() []relay.Use { return ask(m, inUseCall, rpc.None{}) }
+// A lookup calls it, so it must not wait for the lock, which is held while an idle worker finishes its lookups.
+func (m *Manager) InUse() []relay.Use {
+	uses, _ := callOrKill(m.current.Load(), inUseCall, rpc.None{}) // as in ask
+	return uses
+}
 
 // Uploading reports whether something that the workload sent may not have been passed on yet.
 func (m *Manager) Uploading() bool {
@@ -236,7 +241,7 @@ func (m *Manager) Stop() error { return m.stop() }
 func (m *Manager) shutDown() error {
 	m.mu.Lock()
 	close(m.stopping)
-	p := m.current
+	p := m.current.Load()
 	m.mu.Unlock()
 	m.wake.Close()
 	if p != nil {

@@ -32,8 +32,25 @@ type cutError struct{ policy.Verdict }
 
 func (e cutError) Error() string { return e.Why() }
 
-// ServeHTTP decides on a request, and then forwards or refuses it.
+// ServeHTTP implements http.Handler.
 func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
+	if r.ProtoMajor == 1 || r.ContentLength == 0 {
+		w.handle(rw, r)
+		return
+	}
+	body := &upload{ReadCloser: r.Body}
+	r.Body = body
+	// A successful request of unknown length may be a stream in both directions, whose client waits for the end.
+	if status := w.handle(rw, r); r.ContentLength > 0 || status >= http.StatusMultipleChoices {
+		defer w.relay.streams.Add(-1)
+		if w.relay.streams.Add(1) <= maxStreams {
+			body.discardRest(rw)
+		}
+	}
+}
+
+// handle decides on a request, and then forwards or refuses it.
+func (w *web) handle(rw http.ResponseWriter, r *http.Request) (status int) {
 	conn := r.Context().Value(connKey{}).(*webConn)
 	conn.requests.RLock()
 	defer conn.requests.RUnlock()
@@ -60,42 +77,27 @@ func (w *web) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 		}
 		w.relay.Record(x.record)
 	}()
-	if r.ProtoMajor == 1 || r.ContentLength == 0 {
-		x.serve(rw, r.WithContext(ctx), conn, changes)
-		return
-	}
-	body := &upload{ReadCloser: r.Body}
-	r = r.WithContext(ctx)
-	r.Body = body
-	x.serve(rw, r, conn, changes)
-	// A successful request of unknown length may be a stream in both directions, whose client waits for the end.
-	if r.ContentLength > 0 || x.record.Status >= http.StatusMultipleChoices {
-		body.discardRest(rw)
-	}
-}
-
-// serve acts on the decision. changes is how often the rules had changed before it was made.
-func (x *exchange) serve(rw http.ResponseWriter, r *http.Request, conn *webConn, changes uint64) {
 	if !x.route.Allow {
 		x.refuse(rw, r)
-		return
+		return x.record.Status
 	}
 	if r.ProtoMajor > 1 {
-		defer x.relay.streams.Add(-1)
-		if x.relay.streams.Add(1) > maxStreams {
+		defer w.relay.streams.Add(-1)
+		if w.relay.streams.Add(1) > maxStreams {
 			x.record.Error = "too many requests at once"
 			x.respond(rw, r, http.StatusServiceUnavailable, "", "sbxd: "+x.record.Error)
-			return
+			return x.record.Status
 		}
 	}
 	defer x.session.track(x)()
-	if x.relay.changes.Load() != changes {
+	if w.relay.changes.Load() != changes {
 		x.recheck()
 	}
 	if r.ProtoMajor == 1 {
 		rw = gatheringWriter{rw, &conn.gatheredWrites}
 	}
-	x.forward(rw, r)
+	x.forward(rw, r.WithContext(ctx))
+	return x.record.Status
 }
 
 func (x *exchange) newRecord() audit.Record {
