@@ -4,11 +4,13 @@ import (
 	"bytes"
 	"compress/gzip"
 	"encoding/binary"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -67,6 +69,7 @@ func TestACompressedMessageDoesNotWaitForTheNext(t *testing.T) {
 	r, w := io.Pipe()
 	defer w.Close()
 	go io.WriteString(w, frame(1, gzipped("first")))
+	defer time.AfterFunc(time.Minute, func() { w.CloseWithError(errors.New("it was held up")) }).Stop()
 	response := respond(http.Header{"Grpc-Encoding": {"gzip"}}, "")
 	response.Body, response.ContentLength = r, -1
 	got, err := receive(t, response)

@@ -2,9 +2,11 @@ package creds
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -59,6 +61,7 @@ func TestMaskingAnyCutOfAnyStream(t *testing.T) {
 func TestAMessageThatEndsLikeAKeyIsNotHeldUp(t *testing.T) {
 	r, w := io.Pipe()
 	go w.Write([]byte("high"))
+	defer time.AfterFunc(time.Minute, func() { w.CloseWithError(errors.New("it was held up")) }).Stop()
 	got := make([]byte, 10)
 	n, err := (&maskedBody{ReadCloser: r, masks: newMasks([]string{"ghp_0123456789abcdef"})}).Read(got)
 	require.NoError(t, err)

@@ -19,13 +19,19 @@ func TestASignalThatNobodyReadsDoesNotWaitForEver(t *testing.T) {
 	})
 	require.NoError(t, err)
 	defer socket.Close()
+	process.Signal(syscall.SIGTERM, true)
+	raw, err := process.control.SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) {
+		for err == nil {
+			err = unix.Send(int(fd), make([]byte, 4), unix.MSG_DONTWAIT)
+		}
+	}))
+	require.ErrorIs(t, err, unix.EAGAIN)
 	gaveUp := make(chan struct{})
 	go func() {
 		defer close(gaveUp)
-		for began := time.Now(); time.Since(began) < time.Second; {
-			began = time.Now()
-			process.Signal(syscall.SIGTERM, true)
-		}
+		process.Signal(syscall.SIGKILL, true)
 	}()
 	select {
 	case <-gaveUp:
