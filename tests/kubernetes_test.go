@@ -175,6 +175,7 @@ func (k kubeHost) whatCannotBeGuardedIsRefused(t *testing.T) {
 	for spec, why := range map[string]string{
 		one + "hostNetwork: true": "hostNetwork", one + "hostPID: true": "hostPID", one + "runtimeClassName: gvisor": "gVisor",
 		one + "volumes: [{name: v, hostPath: {path: /run}}]": "hostPath", one + "dnsConfig: {nameservers: [192.0.2.9]}": "what names mean",
+		one + "dnsConfig: {searches: [other.test]}":                 "what names mean",
 		one + "hostAliases: [{ip: 192.0.2.9, hostnames: [a.test]}]": "what names mean", one + "initContainers: " + strings.Replace(with("{}"), "main", "init", 1): "NET_RAW",
 		"containers: " + with("{privileged: true}"): "privileged", "containers: " + with("{capabilities: {drop: [ALL], add: [net_admin]}}"): "NET_ADMIN",
 	} {

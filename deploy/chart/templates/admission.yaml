@@ -29,8 +29,10 @@ spec:
       message: a capability that is added reaches the firewall or the kernel, as NET_ADMIN, SYS_ADMIN and BPF do; leave it out
     - expression: "object.spec.?volumes.orValue([]).all(v, !has(v.hostPath))"
       message: a hostPath volume may lead to containerd or to the node's keys; use another kind
-    - expression: "object.spec.?hostAliases.orValue([]).size() == 0 && object.spec.?dnsConfig.?nameservers.orValue([]).size() == 0"
-      message: a guarded pod may not choose what names mean; leave hostAliases and dnsConfig.nameservers out
+    - expression: >-
+        object.spec.?hostAliases.orValue([]).size() == 0 && object.spec.?dnsConfig.?nameservers.orValue([]).size() == 0 &&
+        object.spec.?dnsConfig.?searches.orValue([]).size() == 0
+      message: a guarded pod may not choose what names mean; leave hostAliases, dnsConfig.nameservers and dnsConfig.searches out
     - expression: {{ printf "!has(object.spec.runtimeClassName) || object.spec.runtimeClassName in %s" (toJson .Values.runtimeClasses) | toJson }}
       message: pods under gVisor or Kata cannot be guarded; leave runtimeClassName out, or if it is runc, add it to the chart's runtimeClasses
 ---

@@ -18,7 +18,6 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
-	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
 	"sbxd/internal/kube/cluster"
@@ -134,18 +133,6 @@ func (a *agent) guard(ctx context.Context, settings *cluster.Watched[cluster.Set
 	defer a.restoring.Store(false)
 	stop()
 	return a.restoreNode(ctx, stopService)
-}
-
-func (a *agent) prepareNode() error {
-	unix.Umask(0o022)
-	if err := errors.Join(os.MkdirAll(a.podsDir(), 0o755), os.MkdirAll(a.service.paths.Config, 0o700), os.WriteFile(a.lockFile(), nil, 0o644)); err != nil {
-		return err
-	}
-	plugin, sbxd := a.binaries()
-	if err := errors.Join(copyProgram("/proc/self/exe", plugin), copyProgram(a.Sbxd, sbxd)); err != nil {
-		return fmt.Errorf("install the programs (the chart's node.cniBin says where): %w", err)
-	}
-	return nil
 }
 
 // chain keeps the plugin in the node's network, and opens the node to pods once it is.

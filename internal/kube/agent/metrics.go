@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -27,12 +28,31 @@ func (m *metrics) count(namespace string, r audit.Record) {
 	}
 }
 
-func (a *agent) countPods(guarded bool) (n float64) {
+// podState is a label of sbxd_pods.
+type podState string
+
+const (
+	podGuarded podState = "guarded"
+	podClosed  podState = "closed"
+	podOpen    podState = "open"
+)
+
+func stateAfter(failure error) podState {
+	switch {
+	case failure == nil:
+		return podGuarded
+	case errors.Is(failure, errOpen):
+		return podOpen
+	}
+	return podClosed
+}
+
+func (a *agent) countPods(state podState) (n float64) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, p := range a.pods {
 		p.state.Lock()
-		if guarded == (p.failure == nil) {
+		if stateAfter(p.failure) == state {
 			n++
 		}
 		p.state.Unlock()
@@ -49,9 +69,9 @@ func (a *agent) serveMetrics() (stop func(), err error) {
 		with.NewCounterVec(prometheus.CounterOpts{Name: "sbxd_decisions_total", Help: "Lookups, connections and requests."}, []string{"namespace", "kind", "verdict"}),
 		with.NewCounterVec(prometheus.CounterOpts{Name: "sbxd_pod_bytes_total", Help: "Payload of connections that have ended."}, []string{"namespace", "direction"}),
 	}
-	for state, guarded := range map[string]bool{"guarded": true, "closed": false} {
-		with.NewGaugeFunc(prometheus.GaugeOpts{Name: "sbxd_pods", Help: "Labelled pods.", ConstLabels: prometheus.Labels{"state": state}},
-			func() float64 { return a.countPods(guarded) })
+	for _, state := range []podState{podGuarded, podClosed, podOpen} {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: "sbxd_pods", Help: "Labelled pods.", ConstLabels: prometheus.Labels{"state": string(state)}},
+			func() float64 { return a.countPods(state) })
 	}
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "sbxd_watched_policies", Help: "Policies that the node's pods use."}, func() float64 {
 		a.policies.mu.Lock()
@@ -67,7 +87,7 @@ func (a *agent) serveMetrics() (stop func(), err error) {
 	})
 	listener, err := net.Listen("tcp", a.Listen)
 	if err != nil {
-		return nil, fmt.Errorf("%w; choose another of the chart's port", err)
+		return nil, fmt.Errorf("%w; set the chart's port to a free one", err)
 	}
 	server := &http.Server{Handler: mux, ReadTimeout: 30 * time.Second, WriteTimeout: 30 * time.Second}
 	go server.Serve(listener) //nolint:errcheck // It ends only when it is closed.

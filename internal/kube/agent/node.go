@@ -39,6 +39,18 @@ func EnterNode(o Options, args func(Options) []string) error {
 // keepFilesFromChildren is for the descriptors of EnterNode.
 func keepFilesFromChildren() error { return unix.CloseRange(3, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC) }
 
+func (a *agent) prepareNode() error {
+	unix.Umask(0o022)
+	if err := errors.Join(os.MkdirAll(a.podsDir(), 0o755), os.MkdirAll(a.service.paths.Config, 0o700), os.WriteFile(a.lockFile(), nil, 0o644)); err != nil {
+		return err
+	}
+	plugin, sbxd := a.binaries()
+	if err := errors.Join(copyProgram("/proc/self/exe", plugin), copyProgram(a.Sbxd, sbxd)); err != nil {
+		return fmt.Errorf("install the programs (the chart's node.cniBin says where): %w", err)
+	}
+	return nil
+}
+
 // copyProgram leaves the old file to the processes that run it.
 func copyProgram(from, to string) error {
 	source, err := os.Open(from)

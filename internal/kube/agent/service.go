@@ -95,7 +95,7 @@ func (s service) releaseAll(ctx context.Context) error {
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(200 * time.Millisecond) {
 		var failure error
 		for _, r := range guarded.All(s.paths) {
-			failure = s.do(ctx, api.Request{Release: &api.Container{ID: r.Container}})
+			failure = errors.Join(failure, s.do(ctx, api.Request{Release: &api.Container{ID: r.Container}}))
 		}
 		if live, err := os.ReadDir(s.paths.Live()); err != nil || len(live) == 0 {
 			return err

@@ -21,7 +21,7 @@ import (
 // The errors of a Watched.
 var (
 	ErrUnknown = errors.New("the API server has not answered yet")
-	ErrMissing = errors.New("it does not exist")
+	errMissing = errors.New("it does not exist")
 	ErrDenied  = errors.New("the agent may not read it")
 )
 
@@ -70,7 +70,7 @@ func watchOne[T any](ctx context.Context, resource dynamic.ResourceInterface, na
 	w := &Watched[T]{err: ErrUnknown, changed: changed}
 	store := cache.NewUndeltaStore(func(found []any) {
 		if len(found) == 0 {
-			w.set(none, ErrMissing)
+			w.set(none, errMissing)
 		} else {
 			w.set(decode[T](found[0].(*unstructured.Unstructured)))
 		}

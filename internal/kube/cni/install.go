@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/google/renameio/v2"
 )
@@ -18,18 +19,29 @@ import (
 // in force if the network's own agent writes the original anew while ours is down.
 const ownFile = "00-0-sbxd.conflist"
 
+// Multus delegates to the first file whose name does not start like its own, so a copy of its file must start so too.
+const (
+	multus        = "00-multus"
+	ownMultusFile = multus + "-0-sbxd.conflist"
+)
+
 // Install makes the copy, or brings it up to date. Call it again and again.
 func Install(dir string, settings Settings) error {
 	entries, _ := os.ReadDir(dir) // without it, there is no network
 	i := slices.IndexFunc(entries, func(e fs.DirEntry) bool {
-		return slices.Contains([]string{".conflist", ".conf", ".json"}, filepath.Ext(e.Name())) && !e.IsDir() && e.Name() != ownFile
+		return slices.Contains([]string{".conflist", ".conf", ".json"}, filepath.Ext(e.Name())) && !e.IsDir() && !isOwn(e)
 	})
-	if i < 0 {
+	if i < 0 && slices.ContainsFunc(entries, isOwn) {
+		return fmt.Errorf("the network's own file in %s is gone, and sbxd's copy of it stays in force until there is another", dir)
+	} else if i < 0 {
 		return fmt.Errorf("%s has no network yet; if the node's is elsewhere, set the chart's node.cniConfig", dir)
 	}
-	original, own := filepath.Join(dir, entries[i].Name()), filepath.Join(dir, ownFile)
+	original, own, stale := filepath.Join(dir, entries[i].Name()), filepath.Join(dir, ownFile), filepath.Join(dir, ownMultusFile)
+	if strings.HasPrefix(entries[i].Name(), multus) {
+		own, stale = stale, own
+	}
 	if original < own {
-		return fmt.Errorf("%s would come before our %s; give it a later name", original, ownFile)
+		return fmt.Errorf("%s would come before our %s; give it a later name", original, filepath.Base(own))
 	}
 	info, err1 := os.Stat(original)
 	text, err2 := os.ReadFile(original)
@@ -40,16 +52,24 @@ func Install(dir string, settings Settings) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", original, err)
 	}
-	if old, _ := os.ReadFile(own); bytes.Equal(old, text) { // or there is none
-		return nil
+	if old, _ := os.ReadFile(own); !bytes.Equal(old, text) { // or there is none
+		// containerd does not notice a file that is moved in from another directory.
+		if err := renameio.WriteFile(own, text, info.Mode().Perm(), renameio.WithTempDir(dir)); err != nil {
+			return err
+		}
 	}
-	// containerd does not notice a file that is moved in from another directory.
-	return renameio.WriteFile(own, text, info.Mode().Perm(), renameio.WithTempDir(dir))
+	return remove(stale)
 }
+
+func isOwn(e fs.DirEntry) bool { return e.Name() == ownFile || e.Name() == ownMultusFile }
 
 // Uninstall removes the copy.
 func Uninstall(dir string) error {
-	if err := os.Remove(filepath.Join(dir, ownFile)); !errors.Is(err, fs.ErrNotExist) {
+	return errors.Join(remove(filepath.Join(dir, ownFile)), remove(filepath.Join(dir, ownMultusFile)))
+}
+
+func remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	return nil

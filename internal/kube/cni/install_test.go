@@ -1,6 +1,7 @@
 package cni
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
@@ -21,6 +22,8 @@ func TestTheCopyFollowsTheNetwork(t *testing.T) {
 		first, _ := os.ReadFile(files[0])
 		require.JSONEq(t, head+`"plugins": [`+c.plugins+", "+ours, string(first))
 	}
+	listed, _ := fs.Glob(os.DirFS(dir), "*")
+	require.Equal(t, []string{"00-multus-0-sbxd.conflist", "00-multus.conf", "10-a.conflist"}, listed, "Multus must not delegate to itself")
 	require.NoError(t, Uninstall(dir))
 	require.NoError(t, Uninstall(dir))
 	files, _ := os.ReadDir(dir)
@@ -29,6 +32,9 @@ func TestTheCopyFollowsTheNetwork(t *testing.T) {
 
 func TestANetworkThatCannotBeChainedGetsNoCopy(t *testing.T) {
 	require.ErrorContains(t, Install(t.TempDir(), Settings{}), "no network yet")
+	orphaned := t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(orphaned, ownFile), nil, 0o600))
+	require.ErrorContains(t, Install(orphaned, Settings{}), "stays in force")
 	for _, c := range []struct{ name, text, why string }{
 		{"0-a.conf", `{"type": "a"}`, "a later name"}, {"a.conflist", `{"plugins": [`, "unexpected end"},
 		{"a.conflist", `{"plugins": []}`, "no plugins"}, {"a.conflist", `null`, "no plugins"},

@@ -8,6 +8,13 @@ import (
 
 // Within reports whether path is dir, or lies below it. Nothing is within an empty dir.
 func Within(path, dir string) bool {
+	if dir == "" {
+		return false
+	}
+	dir = filepath.Clean(dir)
 	rest, ok := strings.CutPrefix(filepath.Clean(path), dir)
-	return dir != "" && ok && (rest == "" || rest[0] == '/' || dir == "/")
+	return ok && (rest == "" || rest[0] == '/' || dir == "/")
 }
+
+// Overlap reports whether either path is within the other.
+func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }

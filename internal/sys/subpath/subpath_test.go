@@ -7,7 +7,7 @@ import (
 )
 
 func TestWithin(t *testing.T) {
-	for _, c := range [][2]string{{"/a", "/a"}, {"/a/b", "/a"}, {"/a/", "/a"}, {"/a", "/"}, {"/", "/"}} {
+	for _, c := range [][2]string{{"/a", "/a"}, {"/a/b", "/a"}, {"/a/", "/a"}, {"/a/b", "/a/"}, {"/a", "/"}, {"/", "/"}} {
 		assert.True(t, Within(c[0], c[1]), c)
 	}
 	for _, c := range [][2]string{{"/ab", "/a"}, {"/a", "/a/b"}, {"/a/../b", "/a"}, {"/a", ""}, {"", "/"}, {"", ""}} {
