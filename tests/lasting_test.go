@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stretchr/testify/require"
+	"sbxd/internal/sys/cgroup"
 
-	"sbxd/internal/sandbox/spec"
+	"github.com/stretchr/testify/require"
 )
 
 // lastingKillService returns once the service is dead.
@@ -36,7 +36,7 @@ func (w world) lastingReboot() {
 	live, err := os.ReadDir(w.Paths.Live())
 	require.NoError(w.t, err)
 	for _, sandbox := range live {
-		require.NoError(w.t, spec.Cgroup(sandbox.Name()).Remove())
+		require.NoError(w.t, cgroup.Of(sandbox.Name()).Remove())
 	}
 	w.host("while umount -l " + w.Paths.Pins() + " 2>/dev/null; do :; done; rm -rf " + filepath.Dir(w.Paths.Socket))
 	w.serve()

@@ -79,6 +79,22 @@ func Listen(path string) (listener *net.UnixListener, err error) {
 	return listener, err
 }
 
+// Serve calls answer for each connection that the listener gets, and then closes the connection. It does not return.
+func Serve(listener *net.UnixListener, answer func(*Conn)) {
+	for {
+		socket, err := listener.AcceptUnix()
+		if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of descriptors, for now
+			continue
+		}
+		go func() {
+			conn := NewConn(socket)
+			defer conn.Close()
+			answer(conn)
+		}()
+	}
+}
+
 // fileReader keeps the descriptors that come with the bytes.
 type fileReader struct{ *Conn }
 

@@ -2,10 +2,10 @@ package container
 
 import (
 	"slices"
-	"strings"
 
 	"sbxd/internal/files/rootfs"
 	"sbxd/internal/files/volume"
+	"sbxd/internal/sys/subpath"
 )
 
 // addCaches mounts the project's caches. It comes after the other shares, and leaves out a cache that would cover one
@@ -21,10 +21,7 @@ func (in *instance) addCaches(layout *rootfs.Layout) error {
 	}
 	for _, c := range s.Provision.Caches {
 		target := in.plan.User.Expand(c.Target)
-		overlaps := func(path string) bool {
-			return strings.HasPrefix(path+"/", target+"/") || strings.HasPrefix(target, path+"/")
-		}
-		if slices.ContainsFunc(taken, overlaps) {
+		if slices.ContainsFunc(taken, func(path string) bool { return subpath.Overlap(path, target) }) {
 			continue
 		}
 		store, pin := volume.OpenStore(in.Paths, s.Caller.UID), in.plan.Workspace.CachePin(c.Name)

@@ -22,7 +22,7 @@ import (
 	"sbxd/internal/files/snapshot"
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/sandbox/notes"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/install"
 	"sbxd/internal/sys/thread"
 	"sbxd/internal/sys/undo"
@@ -166,7 +166,7 @@ func (in *instance) newRoot() (err error) {
 }
 
 func (in *instance) startFileWorker() (err error) {
-	in.files, err = rootfs.Start(in.root, spec.Cgroup(in.plan.Spec.ID))
+	in.files, err = rootfs.Start(in.root, cgroup.Of(in.plan.Spec.ID))
 	return err
 }
 
@@ -223,7 +223,7 @@ func (in *instance) createContainer() (err error) {
 func (in *instance) containerSpec() runtime.Spec {
 	s := in.plan.Spec
 	return runtime.Spec{
-		Hostname: s.Name, Cgroup: spec.Cgroup(s.ID), Network: in.network.namespace, User: in.plan.User.Owner,
+		Hostname: s.Name, Cgroup: cgroup.Of(s.ID), Network: in.network.namespace, User: in.plan.User.Owner,
 		NoSetID: in.writesToHost(), Nested: in.nested(), Limits: s.Limits,
 	}
 }

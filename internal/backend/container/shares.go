@@ -16,7 +16,7 @@ import (
 	"sbxd/internal/files/volume"
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/policy"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/runtime"
 )
 
@@ -101,7 +101,7 @@ func (in *instance) addProject(ctx context.Context) (err error) {
 		return nil
 	}
 	s := in.plan.Spec
-	in.reader, err = snapshot.Start(in.hostView, s.Caller, in.plan.User.Owner, spec.Cgroup(s.ID))
+	in.reader, err = snapshot.Start(in.hostView, s.Caller, in.plan.User.Owner, cgroup.Of(s.ID))
 	if err != nil {
 		return err
 	}

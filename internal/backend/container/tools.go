@@ -16,7 +16,7 @@ import (
 	"sbxd/internal/files/snapshot"
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/policy/tools"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/runtime"
 )
 
@@ -79,7 +79,7 @@ func (in *instance) prepareForTools() (layers string, err error) {
 		return in.plan.Workspace.RootDir(), nil
 	}
 	s := in.plan.Spec
-	in.reader, err = snapshot.Start(in.hostView, s.Caller, in.plan.User.Owner, spec.Cgroup(s.ID))
+	in.reader, err = snapshot.Start(in.hostView, s.Caller, in.plan.User.Owner, cgroup.Of(s.ID))
 	if err != nil {
 		return "", err
 	}

@@ -19,6 +19,7 @@ import (
 	"sbxd/internal/backend/oci"
 	"sbxd/internal/sys/install"
 	"sbxd/internal/sys/lazy"
+	"sbxd/internal/sys/subpath"
 )
 
 // The filters are inside the container's own network namespace. So it must be unable to change that, or to leave.
@@ -156,11 +157,6 @@ func resolved(path string) string {
 	return path
 }
 
-// holds reports whether path is dir, or below it.
-func holds(dir, path string) bool {
-	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")
-}
-
 // hostMounts lists the mounts for the guard, which knows where the keys come from.
 func hostMounts(mounts []specs.Mount) (all []api.HostMount) {
 	for _, m := range mounts {
@@ -181,10 +177,10 @@ func checkMounts(mounts []specs.Mount, forbidden []string) error {
 		}
 		source := resolved(m.Source)
 		// A rootless engine cannot mount a new one of these, and shows the host's.
-		if (source == "/sys" && m.Destination == source || holds("/sys/fs/cgroup", source)) && slices.Contains(m.Options, "ro") {
+		if (source == "/sys" && m.Destination == source || subpath.Within(source, "/sys/fs/cgroup")) && slices.Contains(m.Options, "ro") {
 			continue
 		}
-		if slices.ContainsFunc(forbidden, func(path string) bool { return holds(source, path) || holds(path, source) }) || isEngineSocket(source) {
+		if slices.ContainsFunc(forbidden, func(path string) bool { return subpath.Overlap(source, path) }) || isEngineSocket(source) {
 			return fmt.Errorf("the mount of %s leads to an engine's socket, to sbxd or to the host's processes, and so out of the firewall; leave it out", m.Source)
 		}
 	}
@@ -199,7 +195,7 @@ func checkNameFiles(config *oci.Config) error {
 			continue
 		}
 		for _, m := range config.Mounts {
-			if isBind(m) && m.Destination != target && !slices.Contains(m.Options, "ro") && holds(resolved(m.Source), file) {
+			if isBind(m) && m.Destination != target && !slices.Contains(m.Options, "ro") && subpath.Within(file, resolved(m.Source)) {
 				return fmt.Errorf("it could change its %s through the mount of %s; make that read-only, or keep the file elsewhere", target, m.Source)
 			}
 		}

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/backend/vm/channel"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/runtime"
 )
 
@@ -57,7 +57,7 @@ func (m *machine) startJail(ctx context.Context, p jailPlan) error {
 		return err
 	}
 	j := &jail{ended: make(chan struct{})}
-	p.spec.Hostname, p.spec.Cgroup = "jail", spec.Cgroup(m.base.Plan.Spec.ID)
+	p.spec.Hostname, p.spec.Cgroup = "jail", cgroup.Of(m.base.Plan.Spec.ID)
 	p.spec.Limits = runtime.Limits{Memory: m.size.memory + jailMemory, CPUs: m.base.Plan.Spec.Limits.CPUs, PIDs: int64(m.size.cpus) + 256}
 	err = m.base.Steps.Do(p.program.String(),
 		func() (err error) { j.container, err = runtime.CreateWithFiles(p.spec, root, p.files); return err },

@@ -27,7 +27,7 @@ import (
 	"sbxd/internal/backend/vm/channel"
 	"sbxd/internal/files/cache"
 	"sbxd/internal/sandbox/notes"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/descriptor"
 	"sbxd/internal/sys/rpc"
 	"sbxd/internal/sys/worker"
@@ -130,7 +130,7 @@ func (m *machine) startWorker() (err error) {
 		return rpc.None{}, connectToAgent(m.base.Plan.Notes.Dir(), rpc.Files(ctx))
 	})
 	s := m.base.Plan.Spec
-	m.worker, err = Role.Start(worker.Config{Identity: worker.AsCaller(s.Caller), Cgroup: spec.Cgroup(s.ID), Handlers: handlers, MaxMessage: 8 << 10})
+	m.worker, err = Role.Start(worker.Config{Identity: worker.AsCaller(s.Caller), Cgroup: cgroup.Of(s.ID), Handlers: handlers, MaxMessage: 8 << 10})
 	return err
 }
 

@@ -112,6 +112,14 @@ func (s *service) guardOf(uid int, container string) (guarded.Record, bool) {
 
 // awaitEarlierGuard lets a container that is restarted keep its name.
 func (s *service) awaitEarlierGuard(uid int, container string) error {
+	if _, found := s.guardOf(uid, container); !found {
+		return nil
+	}
+	waited, err := s.admit(uid)
+	if err != nil {
+		return err
+	}
+	defer waited()
 	for deadline := time.Now().Add(15 * time.Second); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
 		if _, found := s.guardOf(uid, container); !found {
 			return nil

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/activation"
@@ -62,6 +63,16 @@ func (s *service) count(uid, by int) int {
 	return s.pending[uid]
 }
 
+// admit counts a request of the user's until done is called, which may be more than once.
+func (s *service) admit(uid int) (done func(), err error) {
+	done = sync.OnceFunc(func() { s.count(uid, -1) })
+	if s.count(uid, +1) > maxPending && uid != 0 {
+		done()
+		return nil, api.Errorf(api.OverLimit, "you have %d requests open already; wait for some to end", maxPending)
+	}
+	return done, nil
+}
+
 func (s *service) handle(conn *api.Conn) {
 	defer conn.Close()
 	peer, err := conn.Peer()
@@ -69,16 +80,17 @@ func (s *service) handle(conn *api.Conn) {
 		api.Finish(conn, err)
 		return
 	}
-	defer s.count(int(peer.Uid), -1)
-	if s.count(int(peer.Uid), +1) > maxPending && peer.Uid != 0 {
-		api.Finish(conn, api.Errorf(api.OverLimit, "you have %d requests open already; wait for some to end", maxPending))
+	done, err := s.admit(int(peer.Uid))
+	if err != nil {
+		api.Finish(conn, err)
 		return
 	}
+	defer done()
 	request, err := api.ReceiveRequest(conn)
 	if err == nil {
-		if request.Run != nil || request.Start != nil || request.Guard != nil { // the limit on sandboxes bounds these
-			s.count(int(peer.Uid), -1)
-			defer s.count(int(peer.Uid), +1)
+		// The limit on sandboxes bounds these. One that has to wait for its turn is admitted again.
+		if request.Run != nil || request.Start != nil || request.Guard != nil {
+			done()
 		}
 		err = s.answer(conn, identify(peer, request.For), request)
 	}

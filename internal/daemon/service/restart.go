@@ -83,8 +83,12 @@ func (s *service) start(conn *api.Conn, who caller.Caller, request *api.Start) e
 	if err != nil {
 		return err
 	}
-	release, err := s.holds.acquire(conn, e, true)
+	waited, err := s.admit(who.UID)
 	if err != nil {
+		return err
+	}
+	release, err := s.holds.acquire(conn, e, true)
+	if waited(); err != nil {
 		return err
 	}
 	defer release()

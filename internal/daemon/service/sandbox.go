@@ -1,7 +1,6 @@
 package service
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,13 +17,13 @@ import (
 	"sbxd/internal/egress/firewall"
 	"sbxd/internal/policy/config"
 	"sbxd/internal/sandbox/guarded"
+	"sbxd/internal/sandbox/handover"
 	"sbxd/internal/sandbox/record"
 	"sbxd/internal/sandbox/spec"
 	"sbxd/internal/sandbox/supervisor"
 	"sbxd/internal/sys/caller"
 	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/disk"
-	"sbxd/internal/sys/rpc"
 )
 
 // run gives the connection to a new supervisor.
@@ -75,10 +74,6 @@ func startSupervisor[Job supervisor.Job | guarded.Job](
 	s *service, conn *api.Conn, command string, sandbox *spec.Spec, job Job, programs bpf.Preloaded,
 ) (*exec.Cmd, error) {
 	defer programs.Close()
-	input, err := rpc.Marshal(job)
-	if err != nil {
-		return nil, err
-	}
 	client, err := conn.File()
 	if err != nil {
 		return nil, err
@@ -89,20 +84,22 @@ func startSupervisor[Job supervisor.Job | guarded.Job](
 		return nil, err
 	}
 	defer lock.Close()
+	cmd := exec.Command("/proc/self/exe", command, sandbox.Name)
+	cmd.Args[0], cmd.Dir, cmd.Stderr = "sbxd", "/", os.Stderr
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS}
+	if err := handover.Give(cmd, job, client, lock, programs); err != nil {
+		return nil, err
+	}
 	description := fmt.Sprintf("sbxd sandbox %s of user %d", sandbox.Name, sandbox.Caller.UID)
 	release, err := cgroup.Reserve(sandbox.ID, description, s.paths.State)
 	if err != nil {
 		return nil, err
 	}
 	defer release()
-	leaf, err := cgroup.New(spec.Cgroup(sandbox.ID), "supervisor", supervisor.Memory)
+	leaf, err := cgroup.New(cgroup.Of(sandbox.ID), "supervisor", supervisor.Memory)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command("/proc/self/exe", command, sandbox.Name)
-	cmd.Args[0], cmd.Dir, cmd.Stdin, cmd.Stderr = "sbxd", "/", bytes.NewReader(input), os.Stderr
-	cmd.ExtraFiles = append([]*os.File{client, lock}, programs...)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS}
 	return cmd, leaf.Start(cmd, joinNewKeyring)
 }
 

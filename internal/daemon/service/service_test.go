@@ -19,7 +19,7 @@ import (
 
 func newService(t *testing.T) *service {
 	dir := t.TempDir()
-	s := &service{paths: install.Paths{Socket: dir + "/run/socket", State: dir + "/state"}}
+	s := &service{paths: install.Paths{Socket: dir + "/run/socket", State: dir + "/state"}, pending: map[int]int{}}
 	lock, err := prepare(s.paths)
 	require.NoError(t, err)
 	t.Cleanup(func() { lock.Close() })
@@ -130,4 +130,19 @@ func TestTheLimitOnSandboxesCountsThoseThatRun(t *testing.T) {
 	s.addRunning(t, 7, "b")
 	err := s.register(&supervisor.Job{Spec: spec.Spec{Caller: caller.Caller{UID: 7}}}, config.Limits{Sandboxes: 2})
 	require.Equal(t, api.OverLimit, api.CodeOf(err))
+}
+
+func TestAStartThatWouldWaitCountsAsARequest(t *testing.T) {
+	s := newService(t)
+	s.addWorkspace(t, 1000, "box")
+	var done func()
+	for range maxPending {
+		var err error
+		done, err = s.admit(1000)
+		require.NoError(t, err)
+	}
+	require.Equal(t, api.OverLimit, api.CodeOf(s.start(nil, caller.Caller{UID: 1000}, &api.Start{Target: api.Target{Sandbox: "box"}})))
+	done()
+	done()
+	require.Equal(t, maxPending-1, s.count(1000, 0))
 }

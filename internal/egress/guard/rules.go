@@ -2,6 +2,7 @@ package guard
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"sbxd/internal/api"
@@ -87,9 +88,12 @@ func (g *Guard) Change(allow, deny []string) (*policy.Policy, error) {
 }
 
 // Warnings says which of the allow rules that Change has just added do not do what they seem to under inForce.
-func Warnings(inForce *policy.Policy, allow []string) []string {
+// It gives a line to each of the first few.
+func Warnings(inForce *policy.Policy, allow []string) string {
+	const most = 20
 	added, _ := parseRules(allow, nil) // Change has reported any error
-	return append(inForce.DenyWarnings(added.Allow), inForce.HostAliasWarnings(added.Allow)...)
+	lines := append(inForce.DenyWarnings(added.Allow), inForce.HostAliasWarnings(added.Allow)...)
+	return strings.Join(lines[:min(len(lines), most)], "\n")
 }
 
 func (a *attachment) setPolicy(p *policy.Policy) error {

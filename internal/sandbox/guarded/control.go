@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"maps"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -25,21 +24,11 @@ func (s *supervisor) listenForControl(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	go func() {
-		for {
-			if conn, err := listener.AcceptUnix(); err == nil {
-				go s.serveControl(ctx, conn)
-			} else {
-				time.Sleep(100 * time.Millisecond) // out of descriptors, for now
-			}
-		}
-	}()
+	go api.Serve(listener, func(conn *api.Conn) { s.serveControl(ctx, conn) })
 	return nil
 }
 
-func (s *supervisor) serveControl(ctx context.Context, socket *net.UnixConn) {
-	conn := api.NewConn(socket)
-	defer conn.Close()
+func (s *supervisor) serveControl(ctx context.Context, conn *api.Conn) {
 	request, err := api.ReceiveRequest(conn)
 	var answer api.Event
 	if err == nil {
@@ -55,10 +44,13 @@ func (s *supervisor) answer(ctx context.Context, request api.Request, files []*o
 	for _, f := range files {
 		defer f.Close()
 	}
+	if request.Watch != nil && s.running.Load() { // a reload holds the lock for as long as its key commands take
+		return api.Event{Activity: s.guard.Activity(request.Watch.MaxConns)}, nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch {
-	case s.ended:
+	case !s.running.Load():
 		err = api.Errorf(api.NotRunning, "the container %s has ended", s.Record.Info.Name)
 	case request.Watch != nil:
 		answer.Activity = s.guard.Activity(request.Watch.MaxConns)
@@ -87,9 +79,7 @@ func (s *supervisor) change(c *api.Change) (string, error) {
 		s.added.Allow, s.added.Deny = append(s.added.Allow, c.Allow...), record.Unlifted(s.added.Deny, c.Allow)
 	}
 	s.added.Deny = append(s.added.Deny, c.Deny...)
-	const most = 20
-	warnings := guard.Warnings(inForce, c.Allow)
-	return strings.Join(warnings[:min(len(warnings), most)], "\n"), err
+	return guard.Warnings(inForce, c.Allow), err
 }
 
 // reload follows a change of the stored policy. If that is gone, or the settings cannot be read, nothing is allowed.

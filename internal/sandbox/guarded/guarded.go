@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -19,6 +18,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -31,18 +31,19 @@ import (
 	"sbxd/internal/egress/guard"
 	"sbxd/internal/policy/config"
 	"sbxd/internal/policy/stored"
+	"sbxd/internal/sandbox/handover"
 	"sbxd/internal/sys/caller"
 	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/disk"
 	"sbxd/internal/sys/install"
-	"sbxd/internal/sys/rpc"
+	"sbxd/internal/sys/subpath"
 	"sbxd/internal/sys/undo"
 )
 
 // Command is the argument with which the binary becomes such a supervisor.
 const Command = "__guard"
 
-// Job is its standard input, as rpc.Marshal writes it. Its descriptors are those of any supervisor.
+// Job is what the service hands over to it.
 type Job struct {
 	Record    Record
 	Owner     caller.Caller // of the policy, the keys and the audit log
@@ -61,6 +62,7 @@ type supervisor struct {
 	stop      func()
 	members   members
 	logging   sync.WaitGroup
+	running   atomic.Bool // from the adoption to the end; it changes under mu
 
 	mu     sync.Mutex // held by each request that may change something, and until the container is adopted
 	guard  *guard.Guard
@@ -68,29 +70,15 @@ type supervisor struct {
 	access guard.Access
 	added  api.Change // by `sbxd allow` and `sbxd deny`
 	hooked []string   // cgroups
-	ended  bool
 }
 
 // Main runs the supervisor. What goes wrong before the container is adopted is told to the client.
 func Main() error {
-	const clientFD, lockFD = 3, 4
-	syscall.CloseOnExec(lockFD)
-	conn, err := api.FileConn(os.NewFile(clientFD, "client"))
-	if err != nil {
-		return fmt.Errorf("only the service starts supervisors: %w", err)
-	}
-	input, err := io.ReadAll(os.Stdin)
+	conn, job, err := handover.Receive[Job]()
 	if err != nil {
 		return err
 	}
-	s := &supervisor{}
-	if s.Job, err = rpc.Unmarshal[Job](input); err != nil {
-		return fmt.Errorf("read the job: %w", err)
-	}
-	for i, name := range s.Preloaded {
-		syscall.CloseOnExec(lockFD + 1 + i)
-		s.preloaded = append(s.preloaded, os.NewFile(uintptr(lockFD+1+i), name))
-	}
+	s := &supervisor{Job: job, preloaded: handover.Programs(job.Preloaded)}
 	stopping, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
 	s.stop = stop
@@ -100,6 +88,7 @@ func Main() error {
 	if err == nil {
 		api.Finish(conn, nil)
 		conn.Close()
+		s.running.Store(true)
 		s.mu.Unlock()
 		time.AfterFunc(time.Second, debug.FreeOSMemory)
 		go func() { awaitEnd(first); stop() }()
@@ -116,7 +105,7 @@ func Main() error {
 }
 
 func (s *supervisor) end(ran bool) {
-	s.ended = true
+	s.running.Store(false)
 	var err error
 	if ran {
 		err = s.guard.Finish()
@@ -203,7 +192,7 @@ func (s *supervisor) notice(line string) {
 func (s *supervisor) checkMounts(secret, trusted []string) error {
 	for _, m := range s.Mounts {
 		source := string(m.Source)
-		isMounted := func(path string) bool { return strings.HasPrefix(path+"/", strings.TrimSuffix(source, "/")+"/") }
+		isMounted := func(path string) bool { return subpath.Within(path, source) }
 		if i := slices.IndexFunc(secret, isMounted); i >= 0 {
 			return fmt.Errorf("the mount of %s would show the key file %s; move that elsewhere, or leave the mount out", source, secret[i])
 		}

@@ -14,7 +14,6 @@ import (
 	"sbxd/internal/policy"
 	"sbxd/internal/policy/config"
 	"sbxd/internal/sys/caller"
-	"sbxd/internal/sys/cgroup"
 	"sbxd/runtime"
 )
 
@@ -140,9 +139,6 @@ func resolveLimits(run *api.Run, admin config.Limits) (runtime.Limits, error) {
 	}
 	return limits, nil
 }
-
-// Cgroup returns the cgroup of the sandbox id.
-func Cgroup(id string) runtime.Cgroup { return cgroup.Of(id) }
 
 // GitEnvironment says where a caller's git configuration is.
 func GitEnvironment(who caller.Caller, paths api.GitConfig) gitfiles.Environment {

@@ -3,9 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
-	"net"
 	"os"
-	"strings"
 	"syscall"
 	"time"
 
@@ -23,21 +21,11 @@ func (s *sandbox) listenForControl() error {
 	if err != nil {
 		return err
 	}
-	go func() {
-		for {
-			if conn, err := listener.AcceptUnix(); err == nil {
-				go s.serveControl(conn)
-			} else {
-				time.Sleep(100 * time.Millisecond) // out of descriptors, for now
-			}
-		}
-	}()
+	go api.Serve(listener, s.serveControl)
 	return nil
 }
 
-func (s *sandbox) serveControl(socket *net.UnixConn) {
-	conn := api.NewConn(socket)
-	defer conn.Close()
+func (s *sandbox) serveControl(conn *api.Conn) {
 	request, err := api.ReceiveRequest(conn)
 	switch {
 	case err != nil:
@@ -66,7 +54,7 @@ func (s *sandbox) serveControl(socket *net.UnixConn) {
 
 // change applies `sbxd allow` and `sbxd deny`, during a setup too.
 func (s *sandbox) change(service *api.Conn, c *api.Change) error {
-	var warnings []string
+	var warnings string
 	err := s.life.with(func(w *workload) error {
 		inForce, err := s.guard.Change(c.Allow, c.Deny)
 		if inForce == nil {
@@ -75,11 +63,10 @@ func (s *sandbox) change(service *api.Conn, c *api.Change) error {
 		warnings = guard.Warnings(inForce, c.Allow)
 		return errors.Join(err, w.notes.SetPolicy(inForce), s.rememberChange(w, *c, err == nil))
 	})
-	if err != nil || warnings == nil {
+	if err != nil || warnings == "" {
 		return err
 	}
-	const most = 20
-	return api.Send(service, api.Event{Notice: strings.Join(warnings[:min(len(warnings), most)], "\n")})
+	return api.Send(service, api.Event{Notice: warnings})
 }
 
 // sendView gives the service a mount of the sandbox's root, for `sbxd cp`.

@@ -14,7 +14,8 @@ import (
 )
 
 func (s *sandbox) watchDisk() error {
-	return WatchDisk(s.stopping, s.paths, s.spec.Caller.UID, s.admin.Limits.Disk, func(err error) {
+	// It goes on while the sandbox stops, because the workload can write until its grace period is over.
+	return WatchDisk(context.Background(), s.paths, s.spec.Caller.UID, s.admin.Limits.Disk, func(err error) {
 		s.stop(err)
 		_ = s.life.with(func(w *workload) error { w.Kill(); return nil }) // it gets no time to write more
 	})

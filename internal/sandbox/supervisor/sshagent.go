@@ -7,7 +7,7 @@ import (
 	"sbxd/internal/backend"
 	"sbxd/internal/egress/sshagent"
 	"sbxd/internal/sandbox/notes"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 )
 
 // openSSHAgent checks the caller's agent before anything slow, and adds the variable that leads to it inside.
@@ -16,7 +16,7 @@ func (s *sandbox) openSSHAgent(plan *backend.Plan) (*sshagent.Proxy, error) {
 		return nil, nil
 	}
 	agent := sshagent.New(sshagent.Config{
-		Sandbox: s.spec.Name, Caller: s.spec.Caller, Cgroup: spec.Cgroup(s.spec.ID), Notice: s.client.notice, Record: s.guard.Record,
+		Sandbox: s.spec.Name, Caller: s.spec.Caller, Cgroup: cgroup.Of(s.spec.ID), Notice: s.client.notice, Record: s.guard.Record,
 	}, s.session.SSHAuthSock)
 	switch err := agent.SetAgent(s.session.SSHAuthSock); {
 	case err != nil && s.resumed: // which must not keep the user from the work in it

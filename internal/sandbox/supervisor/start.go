@@ -11,6 +11,7 @@ import (
 	"sbxd/internal/policy/config"
 	"sbxd/internal/sandbox/output"
 	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/undo"
 	"sbxd/runtime"
 )
@@ -69,7 +70,7 @@ func (s *sandbox) start() (*workload, error) {
 
 func (s *sandbox) openGuard() (err error) {
 	s.guard, err = guard.Open(s.stopping, guard.Config{
-		ID: s.spec.ID, Name: s.spec.Name, Caller: s.spec.Caller, Paths: s.paths, Admin: s.admin, Cgroup: spec.Cgroup(s.spec.ID),
+		ID: s.spec.ID, Name: s.spec.Name, Caller: s.spec.Caller, Paths: s.paths, Admin: s.admin, Cgroup: cgroup.Of(s.spec.ID),
 		Deny: s.spec.Deny, Quiet: s.spec.Provision.Quiet, Inspect: s.spec.Inspect, OnDeny: s.spec.OnDeny,
 		Credentials: s.spec.Credentials, Secrets: s.spec.Secrets, HostEnv: s.session.KeyEnv,
 		Notice: s.client.notice, Record: s.client.record,

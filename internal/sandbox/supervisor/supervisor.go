@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -27,10 +26,10 @@ import (
 	"sbxd/internal/egress/guard"
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/policy/config"
+	"sbxd/internal/sandbox/handover"
 	"sbxd/internal/sandbox/spec"
 	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/install"
-	"sbxd/internal/sys/rpc"
 	"sbxd/internal/sys/undo"
 )
 
@@ -40,8 +39,7 @@ const Command = "__supervise"
 // Memory is the most that a supervisor and the key commands that it runs may use.
 const Memory = 2 << 30
 
-// Job is a supervisor's standard input, as rpc.Marshal writes it.
-// Descriptor 3 is the client's connection, and 4 is a lock that the supervisor holds until it ends.
+// Job is what the service hands over to a supervisor.
 type Job struct {
 	Spec      spec.Spec
 	Session   spec.Session
@@ -49,7 +47,7 @@ type Job struct {
 	Resume    bool       // the sandbox has run before, and its workspace is in its place
 	Paths     install.Paths
 	PinDir    string
-	Preloaded []string // the names of the descriptors from 5 on, which are a bpf.Preloaded
+	Preloaded []string // for handover.Programs
 }
 
 var errTimeout = errors.New("timeout")
@@ -87,29 +85,18 @@ type sandbox struct {
 
 // Main runs a supervisor. Whatever goes wrong with the sandbox is told to the client, not returned.
 func Main() error {
-	const clientFD, lockFD = 3, 4
-	syscall.CloseOnExec(lockFD)
-	conn, err := api.FileConn(os.NewFile(clientFD, "client"))
-	if err != nil {
-		return fmt.Errorf("only the service starts supervisors: %w", err)
-	}
 	// The heap is so small that a start would have it collected. This is never touched, so it takes no memory, but it
 	// makes that rare.
 	ballast := make([]byte, 16<<20)
 	defer goruntime.KeepAlive(ballast)
 	debug.SetMemoryLimit(Memory / 4 * 3)
 	time.AfterFunc(time.Second, debug.FreeOSMemory)
-	job, err := readJob(os.Stdin)
+	conn, job, err := handover.Receive[Job]()
 	if err != nil {
-		return fmt.Errorf("read the job: %w", err)
-	}
-	var preloaded bpf.Preloaded
-	for i, name := range job.Preloaded {
-		syscall.CloseOnExec(lockFD + 1 + i)
-		preloaded = append(preloaded, os.NewFile(uintptr(lockFD+1+i), name))
+		return err
 	}
 	s := newSandbox(job, conn)
-	s.pinDir, s.preloaded = job.PinDir, preloaded
+	s.pinDir, s.preloaded = job.PinDir, handover.Programs(job.Preloaded)
 	terminate := make(chan os.Signal, 1)
 	signal.Notify(terminate, syscall.SIGTERM, syscall.SIGINT)
 	go func() { <-terminate; s.stop(errors.New("its supervisor was told to end")) }()
@@ -121,14 +108,6 @@ func Main() error {
 		return leaveWithoutService(job.Paths)
 	}
 	return nil
-}
-
-func readJob(input io.Reader) (job Job, err error) {
-	data, err := io.ReadAll(input)
-	if err != nil {
-		return job, err
-	}
-	return rpc.Unmarshal[Job](data)
 }
 
 func newSandbox(job Job, conn *api.Conn) *sandbox {

@@ -9,7 +9,7 @@ import (
 	"sbxd/internal/files/cache"
 	"sbxd/internal/files/image"
 	"sbxd/internal/policy"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 )
 
 // openSystem finds what the root is made from. A sandbox that starts again gets what it had, whatever has become of the
@@ -65,7 +65,7 @@ func setupDigest(setup policy.Setup) string { return cache.Key(setup.Run...) }
 func (s *sandbox) openImage() error {
 	store := image.Store{
 		Dir: s.paths.Cache(s.spec.Caller.UID), Caller: s.spec.Caller, Hidden: s.paths.Hidden(),
-		Cgroup: spec.Cgroup(s.spec.ID), FetchMemory: s.admin.Limits.Memory,
+		Cgroup: cgroup.Of(s.spec.ID), FetchMemory: s.admin.Limits.Memory,
 		Progress: s.client.progress, Notice: s.client.notice,
 	}
 	wanted := *s.spec.Image

@@ -14,6 +14,7 @@ import (
 	"sbxd/internal/sandbox/history"
 	"sbxd/internal/sandbox/output"
 	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/descriptor"
 	"sbxd/runtime"
 )
@@ -37,7 +38,7 @@ type heldTerminal struct {
 
 // startHeld is startDetached for a command with a terminal.
 func (s *sandbox) startHeld(main *workload, command backend.Command, streams *runtime.Streams, log *output.Log) error {
-	t := &heldTerminal{pty: streams.PTY, log: log, history: history.History{Caller: s.spec.Caller, Cgroup: spec.Cgroup(s.spec.ID)}}
+	t := &heldTerminal{pty: streams.PTY, log: log, history: history.History{Caller: s.spec.Caller, Cgroup: cgroup.Of(s.spec.ID)}}
 	if err := descriptor.Use(t.pty, func(fd int) error { return unix.SetNonblock(fd, true) }); err != nil {
 		return err
 	}

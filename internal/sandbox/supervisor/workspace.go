@@ -12,7 +12,7 @@ import (
 	"sbxd/internal/files/changes"
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/sandbox/record"
-	"sbxd/internal/sandbox/spec"
+	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/install"
 )
 
@@ -138,7 +138,7 @@ func (s *sandbox) findChanges() (*changes.Export, error) {
 	}
 	ctx, cancel := afterGrace(ends...)
 	defer cancel()
-	options := changes.Options{Cgroup: spec.Cgroup(s.spec.ID), Disposable: !s.workspace.Keep}
+	options := changes.Options{Cgroup: cgroup.Of(s.spec.ID), Disposable: !s.workspace.Keep}
 	export, err := changes.Find(ctx, s.workspace, options)
 	if errors.Is(err, changes.ErrInterrupted) {
 		return changes.Find(ctx, s.workspace, options)
