@@ -19,6 +19,8 @@ import (
 const engineHost = `
 mount -t tmpfs -o mode=755 tmpfs /run
 for dir in /var/lib /var/log /var/cache /var/tmp /dev/shm; do mount -t tmpfs tmpfs $dir; done
+# Docker's containerd makes /opt/containerd.
+mkdir -p /run/opt/upper /run/opt/work; mount -t overlay -o lowerdir=/opt,upperdir=/run/opt/upper,workdir=/run/opt/work overlay /opt
 mount -t sysfs sysfs /sys
 mount -t cgroup2 cgroup2 /sys/fs/cgroup
 for dir in kernel vm fs; do mount --bind -o ro /proc/sys/$dir /proc/sys/$dir; done
