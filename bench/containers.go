@@ -21,7 +21,7 @@ func (b *bench) containers() []table {
 	plain, plainStarts := b.container(plainRuncName, "runc")
 	guarded, guardedStarts := b.container(sbxdName, lab.EngineRuntime)
 	starts := b.briefly(15*time.Second, start, plainStarts, guardedStarts)
-	return append(b.compete([]work{bulk, connect}, plain, guarded), starts)
+	return append(b.inShortRounds([]work{bulk, connect}, plain, guarded), starts)
 }
 
 func (b *bench) container(name, runtime string) (traffic, starts *entrant) {

@@ -41,7 +41,7 @@ var groups = []group{
 	{"caches", (*bench).caches, 5 * time.Second},
 	{"memory", (*bench).memory, 10 * time.Second},
 	{"vm", (*bench).vm, 45 * time.Second},
-	{"containers", (*bench).containers, 30 * time.Second},
+	{"containers", (*bench).containers, 75 * time.Second},
 	{"scale", (*bench).scale, 110 * time.Second},
 }
 

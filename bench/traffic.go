@@ -25,13 +25,17 @@ func (b *bench) allow() []table {
 
 // paired has many short rounds of two entrants, to tell a gap of a few percent from the noise.
 func (b *bench) paired() []table {
-	defer func(rounds int, duration time.Duration) { b.rounds, b.duration = rounds, duration }(b.rounds, b.duration)
-	b.rounds, b.duration = b.rounds*20, b.duration/5
 	works := []work{bulk, connections}
 	for i, w := range works {
 		works[i].ID, works[i].Title = "paired-"+w.ID, w.Title+", in short rounds"
 	}
-	return b.compete(works, b.plain(), b.sandbox())
+	return b.inShortRounds(works, b.plain(), b.sandbox())
+}
+
+func (b *bench) inShortRounds(works []work, entrants ...*entrant) []table {
+	defer func(rounds int, duration time.Duration) { b.rounds, b.duration = rounds, duration }(b.rounds, b.duration)
+	b.rounds, b.duration = b.rounds*20, b.duration/5
+	return b.compete(works, entrants...)
 }
 
 func (b *bench) inject() []table {

@@ -89,10 +89,15 @@ func machineCPUTime() time.Duration {
 
 var epoch = time.Now()
 
-// pss is in MiB.
+var mappedBPFMap = regexp.MustCompile(`(?s)anon_inode:bpf-map\n.*?\nPss:\s*(\d+)`)
+
+// pss is in MiB. It leaves out the BPF maps that are mapped, since bpfMemory counts them.
 func pss(pids []int) (total float64) {
 	for _, pid := range pids {
 		total += number(field(read(fmt.Sprintf("/proc/%d/smaps_rollup", pid)), "Pss")) / 1024
+		for _, match := range mappedBPFMap.FindAllStringSubmatch(read(fmt.Sprintf("/proc/%d/smaps", pid)), -1) {
+			total -= number(match[1]) / 1024
+		}
 	}
 	return total
 }
