@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 )
 
@@ -59,6 +60,23 @@ func within(offset uint32, prefix netip.Prefix) clause {
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: size},
 		&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: size, Mask: net.CIDRMask(prefix.Bits(), 8*int(size)), Xor: make([]byte, size)},
 		&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: prefix.Masked().Addr().AsSlice()})
+}
+
+// fromAny returns clauses that together match the packets whose source is in one of the prefixes. Each is for a range,
+// because an IPv6 subnet without one of its addresses is 64 prefixes, and only two ranges.
+func fromAny(prefixes []netip.Prefix) (matches []clause) {
+	var builder netipx.IPSetBuilder
+	for _, prefix := range prefixes {
+		builder.AddPrefix(prefix)
+	}
+	set, _ := builder.IPSet() // an invalid prefix matches nothing
+	for _, r := range set.Ranges() {
+		f := familyOf(r.From())
+		matches = append(matches, append(f.is(),
+			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: f.source, Len: f.addrType.Bytes},
+			&expr.Range{Op: expr.CmpOpEq, Register: 1, FromData: r.From().AsSlice(), ToData: r.To().AsSlice()}))
+	}
+	return matches
 }
 
 func transport(protocol uint8, offset uint32, op expr.CmpOp, value ...byte) clause {
@@ -126,11 +144,11 @@ func (t *SandboxTable) addInput() {
 	c.addRule(input, connectionIs(expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED), accept)
 	c.addRule(input, meta(expr.MetaKeyIIF, number(loopbackIndex)...), accept)
 	c.addRule(input, discovery, accept)
-	for _, prefix := range in.Named {
-		c.addRule(input, within(familyOf(prefix.Addr()).source, prefix), accept)
+	for _, match := range fromAny(in.Named) {
+		c.addRule(input, match, accept)
 	}
-	for _, prefix := range in.Strangers {
-		c.addRule(input, within(familyOf(prefix.Addr()).source, prefix), drop)
+	for _, match := range fromAny(in.Strangers) {
+		c.addRule(input, match, drop)
 	}
 	for _, port := range in.Published {
 		if port.Number == 0 {

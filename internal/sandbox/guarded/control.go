@@ -156,9 +156,8 @@ func (s *supervisor) needs(container api.Container) (*api.Guarding, error) {
 	defaults := slices.DeleteFunc(slices.Clone(s.access.DefaultEnv()), func(variable string) bool {
 		return slices.ContainsFunc(given, func(other string) bool { return nameOf(other) == nameOf(variable) })
 	})
-	added, err := trust.Additions(s.guard.Certificate())
 	needs := &api.Guarding{
-		Name: s.Record.Info.Name, ID: s.Record.Info.ID, Roots: string(trust.HostRoots()) + string(added),
+		Name: s.Record.Info.Name, ID: s.Record.Info.ID,
 		Set: api.Convert[api.Bytes](slices.Concat(defaults, fromPolicy, s.access.Env())),
 	}
 	for _, variable := range given {
@@ -166,6 +165,11 @@ func (s *supervisor) needs(container api.Container) (*api.Guarding, error) {
 			needs.Unset = append(needs.Unset, nameOf(variable))
 		}
 	}
+	if s.running.Load() && s.Record.Info.Engine != api.Kubernetes { // only a pod gets further containers
+		return needs, nil
+	}
+	added, err := trust.Additions(s.guard.Certificate())
+	needs.Roots = string(trust.HostRoots()) + string(added)
 	return needs, err
 }
 
