@@ -15,4 +15,5 @@ if [[ $arch != "$(go env GOHOSTARCH)" ]]; then
 	scripts/deps.sh "cross-$arch"
 	target+=("CC=${machines[$arch]}-linux-gnu-gcc")
 fi
-env "${target[@]}" go build -trimpath -ldflags "-s -X main.release=$version" -o "$dir/" "${@/#/./cmd/}"
+# The tags keep out the C library's lookups, which a static binary could use only beside the same version of it.
+env "${target[@]}" go build -trimpath -tags netgo,osusergo -ldflags "-s -X main.release=$version" -o "$dir/" "${@/#/./cmd/}"

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs in a guest where systemd is PID 1. It makes a cluster of one node, with the usual paths and cgroups, and installs the chart.
 # shellcheck source=tests/package/lib.sh
-. /test/lib.sh
+. /test/lib.sh || exit # it exists only in the guest
 trap '[[ $? == 0 ]] || { echo "FAIL: $BASH_COMMAND"; explain; }' EXIT
 export PATH=/test:$PATH KUBECONFIG=/test/kubeconfig HOME=/root
 cd /test

@@ -1,6 +1,7 @@
 #!/bin/busybox sh
 # shellcheck shell=dash
 # PID 1 of a guest with pure cgroup v2. Nothing loads modules by itself here, so each can be seen to be missed.
+[ $$ = 1 ] || exit # anywhere else, it would change the machine
 
 if [ ! -e /switched ]; then # pivot_root(2) does not work below the initramfs
 	busybox mkdir /new

@@ -3,7 +3,7 @@
 # It ends with sandboxes running, for the shutdown that rebooted.sh examines.
 # shellcheck disable=SC2016 # expanded in the sandbox
 # shellcheck source=tests/package/lib.sh
-. /test/lib.sh
+. /test/lib.sh || exit # it exists only in the guest
 
 # inside LINE ANSWER has the running sandbox's shell run a line.
 inside() {

@@ -1,7 +1,7 @@
 #!/bin/bash
 # Runs at the guest's second boot, which has hybrid cgroups, and looks at what the shutdown after guest.sh left.
 # shellcheck source=tests/package/lib.sh
-. /test/lib.sh
+. /test/lib.sh || exit # it exists only in the guest
 
 echo "== systemd has booted again"
 connect_to_internet
