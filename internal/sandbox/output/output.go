@@ -149,18 +149,19 @@ func readLines(ctx context.Context, dir string, growing func() bool, use func(li
 		file, err := openAfter(dir, last)
 		if last != nil && errors.Is(err, fs.ErrNotExist) { // the writer has yet to make it
 			if !growing() {
-				return nil
+				break
 			}
 			time.Sleep(pollInterval)
 			continue
 		} else if err != nil {
 			return err
 		}
+		first, rotated := last == nil, false
 		last.Close()
 		last = file
-		rotated := false
 		err = readFile(ctx, file, func() bool {
-			if rotated = !isAt(file, filepath.Join(dir, current)); rotated {
+			// A call of growing means that the reader has passed what was on disk when it began.
+			if rotated = first && !isAt(file, filepath.Join(dir, current)); rotated {
 				return false
 			}
 			more := growing()
@@ -207,10 +208,10 @@ func readFile(ctx context.Context, f *os.File, growing func() bool, use func(lin
 			text = nil
 		case !errors.Is(err, io.EOF):
 			return err
-		case !more || ctx.Err() != nil:
+		case !more:
 			return nil
 		default: // one more pass gets what was written before it stopped
-			if more = growing(); more {
+			if more = ctx.Err() == nil && growing(); more {
 				time.Sleep(pollInterval)
 			}
 		}

@@ -66,3 +66,20 @@ func TestAReaderEndsWithItsContext(t *testing.T) {
 		return nil
 	}))
 }
+
+func TestAReaderThatNeverCatchesUpIsStillAskedWhetherToGoOn(t *testing.T) {
+	dir := t.TempDir()
+	log, err := Create(dir)
+	require.NoError(t, err)
+	log.Add(api.PTY, []byte("a"))
+	asked, rotations := false, 0
+	require.NoError(t, Read(t.Context(), dir, func() bool { asked = true; return false }, func(api.Output) error {
+		if !asked && rotations < 10 {
+			rotations++
+			log.size = fileSize
+			log.Add(api.PTY, []byte("a"))
+		}
+		return nil
+	}))
+	require.Equal(t, 2, rotations, "ReadLatest sends nothing before that")
+}
