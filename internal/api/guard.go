@@ -72,9 +72,9 @@ type Adopt struct {
 	Published []OpenPort `json:"published,omitempty" since:"4"`
 
 	// Only root may set these.
-	FromHost bool           `json:"from_host,omitempty" since:"4"` // the host may connect to any port, and neighbours to the published ones
-	Parent   bool           `json:"parent,omitempty" since:"4"`    // the cgroup above the process's is the container's
-	Relayed  []netip.Prefix `json:"relayed,omitempty" since:"4"`   // destinations that must take the relay
+	Pod     bool           `json:"pod,omitempty" since:"4"`     // it is a pod, to which its node may connect
+	Parent  bool           `json:"parent,omitempty" since:"4"`  // the cgroup above the process's is the container's
+	Relayed []netip.Prefix `json:"relayed,omitempty" since:"4"` // destinations that must take the relay
 }
 
 // OpenPort is a port that a container publishes. Zero stands for all.

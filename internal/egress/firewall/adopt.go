@@ -28,7 +28,7 @@ import (
 type Adoption struct {
 	Files     func() *dnsguard.Files // the container's resolv.conf and hosts file, which it must not be able to change
 	Published []bpf.Port             // are open to all but its neighbours
-	FromHost  bool                   // the host may connect to any port, as for a node's probes, and neighbours to the published ones
+	Pod       bool                   // its node may connect to any port, for probes, and its neighbours to the published ones
 	RulesAt   string                 // where rules are added, unless that is with `sbxd allow`
 	Relayed   []netip.Prefix         // destinations that the kernel lane cannot serve
 }
@@ -69,7 +69,7 @@ func (f *Firewall) startAdopted(steps *undo.Stack) error {
 		}, Release: func() error { return a.programs.Close() }},
 		undo.Step{Name: "pins", Do: func() error {
 			// A pod is not sealed: its node starts another guard, and would restart it if a probe failed meanwhile.
-			if f.config.PinDir == "" || a.FromHost {
+			if f.config.PinDir == "" || a.Pod {
 				return nil
 			}
 			return a.programs.Pin(f.config.PinDir)

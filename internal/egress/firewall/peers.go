@@ -87,7 +87,7 @@ func (f *Firewall) admit(ranges []policy.Range) error {
 			named.RemovePrefix(r.Prefix)
 		}
 	}
-	if a.FromHost {
+	if a.Pod {
 		addrs, err := f.link.hostAddrs()
 		if err != nil {
 			return err
@@ -102,7 +102,7 @@ func (f *Firewall) admit(ranges []policy.Range) error {
 	for _, prefix := range a.inside.Named {
 		a.admitted.AddPrefix(prefix)
 	}
-	if !a.FromHost {
+	if !a.Pod {
 		strangers.AddSet(a.neighbours)
 	}
 	for _, prefix := range a.inside.Named {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbxd/internal/sys/subpath"
 	"sbxd/internal/sys/undo"
 )
 
@@ -34,7 +35,7 @@ func (s *Session) Commit() (Result, error) {
 	s.committed = true
 	for _, dir := range s.emptied {
 		s.trace("prune")
-		for ; dir != ""; dir = parentOf(dir) {
+		for ; dir != ""; dir = subpath.Parent(dir) {
 			if err := s.unlink(dir, unix.AT_REMOVEDIR); err != nil && !isAbsent(err) {
 				break
 			}

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/subpath"
 )
 
 // GitPlan is what `sbxd sync` changes in a sandbox's git directories. It starts the stream of a sync, as a line of
@@ -83,7 +84,7 @@ func StageGit(top *os.File, stream *bufio.Reader) (*GitUpdate, error) {
 	if u.plan.Pack.ID == "" {
 		return u, nil
 	}
-	err = u.mkdirAll(parentOf(u.common(stagedPack)))
+	err = u.mkdirAll(subpath.Parent(u.common(stagedPack)))
 	if err == nil {
 		err = u.writeFile(u.common(stagedPack), stream, u.plan.Pack.Size)
 	}
@@ -126,7 +127,7 @@ func (u *GitUpdate) writeFile(file string, content io.Reader, size int64) error 
 func (u *GitUpdate) Lock() error {
 	for _, f := range u.plan.Files {
 		file := string(f.Path)
-		if err := u.mkdirAll(cmp.Or(parentOf(file), ".")); err != nil {
+		if err := u.mkdirAll(cmp.Or(subpath.Parent(file), ".")); err != nil {
 			return err
 		}
 		u.trace("lock")

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/subpath"
 )
 
 // rename is one step that changes the project.
@@ -34,12 +35,12 @@ func (s *Session) arrange() (*plan, error) {
 	}
 	for file := range s.outgoing {
 		covered := false
-		for at := file; at != "" && !covered; at = parentOf(at) {
+		for at := file; at != "" && !covered; at = subpath.Parent(at) {
 			covered = p.replaced[at]
 		}
 		if !covered {
 			p.removals = append(p.removals, rename{s.stagedName(), file})
-			s.emptied = append(s.emptied, parentOf(file))
+			s.emptied = append(s.emptied, subpath.Parent(file))
 		}
 	}
 	return p, nil
@@ -81,7 +82,7 @@ func (s *Session) arrangeWrite(p *plan, w write) error {
 			p.trees[top] = tree
 		}
 		inTree := tree + file[len(top):]
-		if err := s.mkdirAll(parentOf(inTree)); err != nil {
+		if err := s.mkdirAll(subpath.Parent(inTree)); err != nil {
 			return err
 		}
 		if err := s.move(w.staged, inTree); err != nil || planned {
@@ -107,7 +108,7 @@ func (p *plan) replace(step rename) {
 func (s *Session) topOf(file string) (top string, occupant fs.FileInfo, err error) {
 	top = file
 	occupant, err = s.stat(file)
-	for dir := parentOf(file); dir != "" && occupant == nil && err == nil; dir = parentOf(dir) {
+	for dir := subpath.Parent(file); dir != "" && occupant == nil && err == nil; dir = subpath.Parent(dir) {
 		var info fs.FileInfo
 		info, err = s.stat(dir)
 		if info != nil && info.IsDir() {

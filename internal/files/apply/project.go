@@ -8,8 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strings"
 	"time"
+
+	"sbxd/internal/sys/subpath"
 
 	"golang.org/x/sys/unix"
 )
@@ -28,15 +29,12 @@ func pathError(operation, file string, err error) error {
 	return fmt.Errorf("%s %.200q: %w", operation, file, err)
 }
 
-// parentOf returns the directory of a relative path, or "" at the top.
-func parentOf(file string) string { return file[:max(strings.LastIndexByte(file, '/'), 0)] }
-
 // at calls use with the directory and the name of a file.
 func (p project) at(file string, use func(dir int, name string) error) error {
 	how := unix.OpenHow{
 		Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
 	}
-	dir, err := unix.Openat2(int(p.root.Fd()), cmp.Or(parentOf(file), "."), &how)
+	dir, err := unix.Openat2(int(p.root.Fd()), cmp.Or(subpath.Parent(file), "."), &how)
 	if err != nil {
 		return err
 	}
@@ -139,10 +137,10 @@ func (p project) mkdir(dir string, mode uint32) error {
 
 func (p project) mkdirAll(dir string) error {
 	err := p.mkdir(dir, 0o777)
-	if !errors.Is(err, unix.ENOENT) || parentOf(dir) == "" {
+	if !errors.Is(err, unix.ENOENT) || subpath.Parent(dir) == "" {
 		return err
 	}
-	if err := p.mkdirAll(parentOf(dir)); err != nil {
+	if err := p.mkdirAll(subpath.Parent(dir)); err != nil {
 		return err
 	}
 	return p.mkdir(dir, 0o777)

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/subpath"
 )
 
 // write is a staged file that is to go into the project.
@@ -44,7 +45,7 @@ func (s *Session) baseOf(h header, ours *Version) (*Version, error) {
 		return nil, err
 	}
 	if applied != nil && ours == nil { // the interrupted session may not have got to its directory
-		s.emptied = append(s.emptied, parentOf(string(h.Path)))
+		s.emptied = append(s.emptied, subpath.Parent(string(h.Path)))
 	}
 	if applied == nil {
 		applied = h.Applied

@@ -46,7 +46,7 @@ func Key(parts ...string) string {
 // Find returns the entry, or an error that is fs.ErrNotExist. A key is a file name.
 func (d Dir) Find(key string) (*Entry, error) {
 	path := filepath.Join(string(d), key)
-	lock, err := lockAt(context.Background(), path, unix.LOCK_SH)
+	lock, err := disk.AwaitLock(context.Background(), path, unix.LOCK_SH)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +71,7 @@ func (d Dir) build(ctx context.Context, path string, build func(dir string) erro
 	if err := os.MkdirAll(partial, 0o700); err != nil {
 		return err
 	}
-	lock, err := lockAt(ctx, partial, unix.LOCK_EX)
+	lock, err := disk.AwaitLock(ctx, partial, unix.LOCK_EX)
 	if errors.Is(err, fs.ErrNotExist) { // another has finished, or given up
 		return nil
 	} else if err != nil {
@@ -93,21 +93,6 @@ func (d Dir) build(ctx context.Context, path string, build func(dir string) erro
 		return os.NewSyscallError("write "+path, err)
 	}
 	return os.Rename(content, path)
-}
-
-// lockAt fails with fs.ErrNotExist also if the directory went while it waited.
-func lockAt(ctx context.Context, path string, how int) (*os.File, error) {
-	for {
-		lock, err := disk.Lock(path, how|unix.LOCK_NB)
-		if !errors.Is(err, unix.EWOULDBLOCK) {
-			return lock, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
 }
 
 // Prune removes the entries that are neither in use nor pinned, and returns the space that this freed.

@@ -7,6 +7,7 @@ import (
 	"sbxd/internal/files/gitfiles"
 	"sbxd/internal/files/linediff"
 	"sbxd/internal/files/workspace"
+	"sbxd/internal/sys/subpath"
 )
 
 const attributesFile = ".gitattributes"
@@ -68,7 +69,7 @@ func (c *conversions) in(dir string) attributesOfDir {
 	}
 	top := c.stack[len(c.stack)-1]
 	if top.dir != dir {
-		top = c.push(c.in(parentOf(dir)), dir)
+		top = c.push(c.in(subpath.Parent(dir)), dir)
 		c.stack = append(c.stack, top)
 	}
 	return top
@@ -92,7 +93,7 @@ func kindOf(sides ...blob) contentKind {
 }
 
 func (c *conversions) converts(file string, content contentKind) bool {
-	a := c.in(parentOf(file))
+	a := c.in(subpath.Parent(file))
 	file = join(c.prefix, file)
 	return a.unreadable || slices.ContainsFunc(slices.Compact(a.views[:]), func(view *gitfiles.Attributes) bool {
 		if content.binary {

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/files/workspace"
+	"sbxd/internal/sys/subpath"
 )
 
 const maxConfig = 1 << 20
@@ -204,7 +205,7 @@ func (s *sandboxFiles) checkouts() []*checkout {
 			continue
 		}
 		top.upper.findGitNames("", func(name string) {
-			tree, dir := top.below(parentOf(name)), top.below(name)
+			tree, dir := top.below(subpath.Parent(name)), top.below(name)
 			switch {
 			case path.Base(name) != ".git":
 				// The files of a bare repository in the project are changes like any others.

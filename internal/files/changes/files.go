@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/subpath"
 )
 
 // patchPlan is the changes that go into the patch.
@@ -58,7 +59,7 @@ func (p *patchPlan) dropRemovals() {
 			return c.before.length() > 0 && p.leftOut[c.before.size]
 		}
 		stays[c.path] = true
-		for dir := parentOf(c.path); dir != ""; dir = parentOf(dir) {
+		for dir := subpath.Parent(c.path); dir != ""; dir = subpath.Parent(dir) {
 			if _, seen := stays[dir]; seen {
 				break
 			}
@@ -68,7 +69,7 @@ func (p *patchPlan) dropRemovals() {
 	})
 	p.changes = slices.DeleteFunc(p.changes, func(c change) bool { // these needed the place of what now stays
 		_, taken := stays[c.path]
-		for dir := parentOf(c.path); dir != "" && !taken; dir = parentOf(dir) {
+		for dir := subpath.Parent(c.path); dir != "" && !taken; dir = subpath.Parent(dir) {
 			taken = stays[dir]
 		}
 		return taken

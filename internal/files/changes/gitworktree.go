@@ -13,6 +13,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/files/gitfiles"
 	"sbxd/internal/files/gitimport"
+	"sbxd/internal/sys/subpath"
 )
 
 // worktreeScan finds what `git add -A` would look at in one working tree.
@@ -76,7 +77,7 @@ func (s *worktreeScan) isHidden(file string) bool {
 		return false
 	}
 	file, inProject := strings.CutPrefix(path.Join(s.tree.path, file), s.project.path+"/")
-	for isDir := false; inProject && file != ""; file, isDir = parentOf(file), true {
+	for isDir := false; inProject && file != ""; file, isDir = subpath.Parent(file), true {
 		if s.hide.Matches(file, isDir) || slices.Contains(s.record.Omit, api.Bytes(file)) {
 			return true
 		}

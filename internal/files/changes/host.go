@@ -6,6 +6,7 @@ import (
 
 	"sbxd/internal/files/gitfiles"
 	"sbxd/internal/files/workspace"
+	"sbxd/internal/sys/subpath"
 )
 
 // hostCheck compares changes with the project as it is now, to tell whether `git apply` would carry them out exactly.
@@ -52,7 +53,7 @@ func (h *hostCheck) findObstacle(c change, onHost *node) string {
 		return fmt.Sprintf("%q has changed on the host too", c.path)
 	case c.before == nil && onHost != nil && !h.goesAway(onHost):
 		return fmt.Sprintf("git would not remove what is in the place of %q", c.path)
-	case onHost == nil && !h.canBeDir(parentOf(c.path)):
+	case onHost == nil && !h.canBeDir(subpath.Parent(c.path)):
 		return fmt.Sprintf("a file on the host is in the place of a directory above %q", c.path)
 	}
 	return ""
@@ -76,7 +77,7 @@ func (h *hostCheck) goesAway(n *node) bool {
 // canBeDir reports whether git can make the directory, or it exists.
 func (h *hostCheck) canBeDir(dir string) bool {
 	known := h.freeDir
-	for at := dir; at != "" && !within(at, known); at = parentOf(at) {
+	for at := dir; at != "" && !within(at, known); at = subpath.Parent(at) {
 		if n := h.onHost(at); n.isDir() {
 			break
 		} else if n != nil && !h.deleted[at] {

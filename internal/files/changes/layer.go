@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/sys/disk"
+	"sbxd/internal/sys/subpath"
 )
 
 // layer is one directory tree of an overlay. What it holds is hostile: no symlink in it is followed, and nothing but a
@@ -55,7 +56,7 @@ func (l *layer) note(file string, err error) {
 
 // open opens a path of any length.
 func (l *layer) open(file string, flags uint64) (*os.File, error) {
-	dir, err := l.dir(parentOf(file))
+	dir, err := l.dir(subpath.Parent(file))
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +67,7 @@ func openBelow(top *os.File, file string, flags uint64) (*os.File, error) {
 	dir := int(top.Fd())
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
 	for len(file) >= unix.PathMax {
-		first := parentOf(file[:unix.PathMax])
+		first := subpath.Parent(file[:unix.PathMax])
 		inner, err := unix.Openat2(dir, first, &how)
 		if err != nil {
 			return nil, err
@@ -110,7 +111,7 @@ func (l *layer) stat(at *os.File, entry string) (*node, error) {
 
 // find returns nil for what is not there, or lies behind a symlink.
 func (l *layer) find(file string) *node {
-	parent, name := parentOf(file), nameOf(file)
+	parent, name := subpath.Parent(file), nameOf(file)
 	dir, err := l.dir(parent)
 	if name == ".." {
 		err = unix.EXDEV // as openat2 says of a path that may lead out
@@ -149,8 +150,6 @@ func (l *layer) list(dir string, nodes map[string]*node) {
 		n.dir, n.name, nodes[name] = dir, name, n
 	}
 }
-
-func parentOf(file string) string { return file[:max(strings.LastIndexByte(file, '/'), 0)] }
 
 func nameOf(file string) string { return file[strings.LastIndexByte(file, '/')+1:] }
 

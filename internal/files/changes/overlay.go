@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/subpath"
 )
 
 // attributes are what overlayfs records on a directory.
@@ -108,7 +109,7 @@ func (o *overlay) showsLive(dir string) bool {
 // belowBaseline finds a file that the baseline leaves out, where the sandbox saw it.
 func (o *overlay) belowBaseline(file string) *node {
 	n := o.links.find(file)
-	if n == nil && o.showsLive(parentOf(file)) {
+	if n == nil && o.showsLive(subpath.Parent(file)) {
 		return o.live.find(file)
 	}
 	return n
@@ -123,7 +124,7 @@ func (o *overlay) sealed(dir string) bool {
 	if known || dir == "" {
 		return sealed
 	}
-	sealed = o.sealed(parentOf(dir))
+	sealed = o.sealed(subpath.Parent(dir))
 	if n := o.base.find(dir); n.isDir() {
 		sealed = sealed || o.attributesOf(n).Opaque
 		o.sealedDirs[dir] = sealed

@@ -20,6 +20,7 @@ import (
 	"sbxd/internal/files/gitsync"
 	"sbxd/internal/files/workspace"
 	"sbxd/internal/sys/rpc"
+	"sbxd/internal/sys/subpath"
 	"sbxd/internal/sys/worker"
 	"sbxd/runtime"
 )
@@ -192,7 +193,7 @@ func (w *syncWriter) write(file string, before, after *node) error {
 	if same, err := sameFile(before, after); same || err != nil || !before.isFile() && !after.isFile() {
 		return err
 	}
-	if before == nil && !w.last.sealed(parentOf(file)) { // the sandbox has it already, if it was ignored at the start
+	if before == nil && !w.last.sealed(subpath.Parent(file)) { // the sandbox has it already, if it was ignored at the start
 		if linked := w.last.links.find(file); w.last.synced.find(file) == nil {
 			before = linked
 		}

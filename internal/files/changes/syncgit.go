@@ -12,6 +12,7 @@ import (
 	"sbxd/internal/files/apply"
 	"sbxd/internal/files/gitfiles"
 	"sbxd/internal/files/gitsync"
+	"sbxd/internal/sys/subpath"
 )
 
 // maxRecent bounds the commits among which the client looks for one that the user has merged.
@@ -283,7 +284,7 @@ func (s *repositorySync) planIndex(changes []gitsync.IndexChange) {
 			}
 			continue
 		}
-		for dir := parentOf(name); dir != ""; dir = parentOf(dir) {
+		for dir := subpath.Parent(name); dir != ""; dir = subpath.Parent(dir) {
 			if isRemovedSubmodule(index.entries[dir]) { // files take its place
 				delete(index.entries, dir)
 			}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/files/gitfiles"
+	"sbxd/internal/sys/subpath"
 )
 
 // staging is the index of a checkout.
@@ -46,7 +47,7 @@ func (r repository) readStaging(useSHA256 bool) staging {
 func (s staging) directories() map[string]bool {
 	dirs := map[string]bool{}
 	for name := range s.entries {
-		for dir := parentOf(name); dir != "" && len(dir) < unix.PathMax && !dirs[dir]; dir = parentOf(dir) {
+		for dir := subpath.Parent(name); dir != "" && len(dir) < unix.PathMax && !dirs[dir]; dir = subpath.Parent(dir) {
 			dirs[dir] = true
 		}
 	}
@@ -110,7 +111,7 @@ func (c *checkout) onlyStaged(index staging, written *objectStore, useSHA256 boo
 	var trees map[string]map[string]treeEntry // of HEAD, by path, as far as they are new
 	var committed func(file string) treeEntry
 	committed = func(file string) treeEntry {
-		dir := parentOf(file)
+		dir := subpath.Parent(file)
 		if trees[dir] == nil {
 			trees[dir] = written.tree(committed(dir).id)
 		}

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/subpath"
 )
 
 // addScope is what `git add -A` goes by in one directory of the project.
@@ -32,7 +33,7 @@ func (s *sandboxFiles) notAdded(files []string, checkouts []*checkout) (passed [
 		scopes.checkouts[c.tree.path] = c
 	}
 	for _, file := range files {
-		scope, name := scopes.of(parentOf(file)), path.Base(file)
+		scope, name := scopes.of(subpath.Parent(file)), path.Base(file)
 		inTree := join(scope.path, name)
 		if !scope.ignore.of(inTree, false).all && !api.IsOutput(name) {
 			continue
@@ -50,7 +51,7 @@ func (s *addScopes) of(dir string) *addScope {
 	}
 	scope := &addScope{dir: s.project}
 	if dir != "" {
-		outer, name := s.of(parentOf(dir)), path.Base(dir)
+		outer, name := s.of(subpath.Parent(dir)), path.Base(dir)
 		scope = &addScope{dir: outer.dir.below(name), path: join(outer.path, name), index: outer.index}
 		scope.ignore = outer.ignore.of(scope.path, true)
 	}

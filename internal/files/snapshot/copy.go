@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/files/gitfiles"
+	"sbxd/internal/sys/subpath"
 	"sbxd/runtime"
 )
 
@@ -59,7 +60,7 @@ func (c *copier) update(had, want listing) error {
 	}
 	slices.Sort(files) // a directory comes before what is in it
 	for _, file := range files {
-		if err := c.take(parentOf(file)); err != nil {
+		if err := c.take(subpath.Parent(file)); err != nil {
 			return err
 		}
 		if err := c.create(file, want[file]); err != nil {
@@ -103,7 +104,7 @@ func (c *copier) removeOutdated(had, want listing) error {
 }
 
 func (c *copier) remove(file string) error {
-	if err := c.take(parentOf(file)); err != nil {
+	if err := c.take(subpath.Parent(file)); err != nil {
 		return err
 	}
 	err := unix.Unlinkat(c.layer, file, 0)
@@ -140,7 +141,7 @@ func (c *copier) take(dir string) error {
 		return nil
 	}
 	if dir != "" {
-		if err := c.take(parentOf(dir)); err != nil {
+		if err := c.take(subpath.Parent(dir)); err != nil {
 			return err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/sys/rpc"
+	"sbxd/internal/sys/subpath"
 	"sbxd/internal/sys/worker"
 	"sbxd/runtime"
 )
@@ -79,7 +80,7 @@ func (r *reader) delta(request deltaRequest, files []*os.File) (changed []string
 	maps.Copy(top.tracked, r.tracked)
 	for _, known := range []listing{baseline, previous.workingFiles()} {
 		for file := range known {
-			for file = path.Join(r.prefix, file); file != "" && !top.tracked[file]; file = parentOf(file) {
+			for file = path.Join(r.prefix, file); file != "" && !top.tracked[file]; file = subpath.Parent(file) {
 				top.tracked[file] = true
 			}
 		}
@@ -126,7 +127,7 @@ func (r *reader) delta(request deltaRequest, files []*os.File) (changed []string
 func difference(had, now listing) listing {
 	layer := listing{"": {Mode: fs.ModeDir | 0o755}}
 	add := func(file string, it item) {
-		for ; ; file, it = parentOf(file), layer[""] {
+		for ; ; file, it = subpath.Parent(file), layer[""] {
 			if _, listed := layer[file]; listed {
 				return
 			}

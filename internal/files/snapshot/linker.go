@@ -15,6 +15,7 @@ import (
 
 	"sbxd/internal/sys/caller"
 	"sbxd/internal/sys/rpc"
+	"sbxd/internal/sys/subpath"
 	"sbxd/internal/sys/worker"
 	"sbxd/runtime"
 )
@@ -170,7 +171,7 @@ func checkBatches(batches []linkBatch, source Source) error {
 		bad := batch.Dir != "" && !isInside(batch.Dir) ||
 			slices.ContainsFunc(batch.Names, func(name string) bool { return name == ".." || strings.Contains(name, "/") }) ||
 			slices.ContainsFunc(closed, func(file string) bool {
-				return strings.HasPrefix(batch.Dir+"/", file+"/") || parentOf(file) == batch.Dir && slices.Contains(batch.Names, path.Base(file))
+				return strings.HasPrefix(batch.Dir+"/", file+"/") || subpath.Parent(file) == batch.Dir && slices.Contains(batch.Names, path.Base(file))
 			})
 		if bad {
 			return fmt.Errorf("the snapshot worker asked for a link in %.200q to what is not in the share", batch.Dir)

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/files/gitfiles"
+	"sbxd/internal/sys/subpath"
 	"sbxd/runtime"
 )
 
@@ -295,7 +296,7 @@ func describeLinks(levels [][]*plan, live []string) Links {
 	links, above := Links{Live: live}, map[string]bool{}
 	for _, file := range live {
 		for dir := file; dir != ""; {
-			dir = parentOf(dir)
+			dir = subpath.Parent(dir)
 			above[dir] = true
 		}
 	}
@@ -309,7 +310,7 @@ func describeLinks(levels [][]*plan, live []string) Links {
 		case p.dir == "" || p.tree.isLive():
 		case above[p.dir]:
 			links.Merged = append(links.Merged, p.dir)
-		case above[parentOf(p.dir)]:
+		case above[subpath.Parent(p.dir)]:
 			links.Opaque = append(links.Opaque, p.dir)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/files/cache"
 	"sbxd/internal/files/gitfiles"
+	"sbxd/internal/sys/subpath"
 	"sbxd/runtime"
 )
 
@@ -81,8 +82,6 @@ type scope struct {
 	whole   bool // it is on another filesystem, so nothing in it can be left to the source
 }
 
-func parentOf(file string) string { return file[:max(strings.LastIndexByte(file, '/'), 0)] }
-
 // inParallel calls do for each index below n.
 func inParallel(n int, do func(i int) error) error {
 	const mostThreads, leastEach = 8, 8
@@ -123,21 +122,21 @@ func (l *lister) list(top scope) (listing, error) {
 func (l listing) dropOrphans() {
 	for dropped := true; dropped; {
 		before := len(l)
-		maps.DeleteFunc(l, func(file string, _ item) bool { return !l[parentOf(file)].Mode.IsDir() })
+		maps.DeleteFunc(l, func(file string, _ item) bool { return !l[subpath.Parent(file)].Mode.IsDir() })
 		dropped = len(l) < before
 	}
 }
 
 // isOpaque reports whether dir is the top of a tree that is copied whole. What appears there on the host later is kept out.
 func (l listing) isOpaque(dir string) bool {
-	return l[dir].Mode.IsDir() && !l[dir].Partial && l[parentOf(dir)].Partial
+	return l[dir].Mode.IsDir() && !l[dir].Partial && l[subpath.Parent(dir)].Partial
 }
 
 // add also adds the directories above file.
 func (l *lister) add(file string, it item) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for ; ; file, it = parentOf(file), (item{Mode: fs.ModeDir | 0o755}) {
+	for ; ; file, it = subpath.Parent(file), (item{Mode: fs.ModeDir | 0o755}) {
 		if _, listed := l.items[file]; listed {
 			return
 		}
@@ -149,7 +148,7 @@ func (l *lister) add(file string, it item) {
 func (l *lister) leave(dir string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for ; !l.items[dir].Partial; dir = parentOf(dir) {
+	for ; !l.items[dir].Partial; dir = subpath.Parent(dir) {
 		if it, listed := l.items[dir]; listed {
 			it.Partial = true
 			l.items[dir] = it
@@ -161,7 +160,7 @@ func (l *lister) leave(dir string) {
 func (l *lister) cover(file string, whole bool) {
 	if !whole {
 		l.add(file, item{Mode: whiteout})
-		l.leave(parentOf(file)) // in a directory that is not merged, a whiteout would be listed
+		l.leave(subpath.Parent(file)) // in a directory that is not merged, a whiteout would be listed
 	}
 }
 
@@ -209,7 +208,7 @@ func (l *lister) listDir(s scope) (below []scope, err error) {
 	}
 	if fd < 0 {
 		if !s.whole {
-			l.leave(parentOf(s.dir))
+			l.leave(subpath.Parent(s.dir))
 		} else if slices.Contains(l.mounts, s.dir) {
 			l.add(s.dir, item{Mode: fs.ModeDir | 0o755})
 		}

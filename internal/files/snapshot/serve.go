@@ -13,6 +13,7 @@ import (
 
 	"sbxd/internal/files/gitfiles"
 	"sbxd/internal/sys/rpc"
+	"sbxd/internal/sys/subpath"
 	"sbxd/internal/sys/worker"
 )
 
@@ -147,7 +148,7 @@ func (r *reader) baseline(request copyRequest, from, to, stored *os.File) (Layer
 		return Layer{}, err
 	}
 	for _, file := range l.hide.Literals() { // should it appear on the host later
-		if _, there := items[file]; !there && items[parentOf(file)].Partial {
+		if _, there := items[file]; !there && items[subpath.Parent(file)].Partial {
 			items[file] = item{Mode: whiteout}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 
 	"sbxd/internal/files/cache"
 	"sbxd/internal/files/gitfiles"
+	"sbxd/internal/sys/subpath"
 )
 
 // skippedFiles has the tracked files and trees that are hidden, by their paths in each repository. git inside would take
@@ -51,14 +52,14 @@ func (e indexEdit) apply(source int, index string, from *os.File) io.Reader {
 		if name == path.Base(index) {
 			return text, nil
 		}
-		return readBelow(source, path.Join(parentOf(index), name)), nil
+		return readBelow(source, path.Join(subpath.Parent(index), name)), nil
 	}, e.sha256)
 	if err != nil || slices.ContainsFunc(entries, gitfiles.IndexEntry.IsSparseDir) {
 		return bytes.NewReader([]byte(text))
 	}
 	for i := range entries {
 		entry := &entries[i]
-		for file := entry.Path; file != "" && entry.Stage == 0 && !entry.SkipWorktree; file = parentOf(file) {
+		for file := entry.Path; file != "" && entry.Stage == 0 && !entry.SkipWorktree; file = subpath.Parent(file) {
 			_, entry.SkipWorktree = slices.BinarySearch(e.skipped, file)
 		}
 	}

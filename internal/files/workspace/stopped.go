@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -87,21 +86,7 @@ func (w *Workspace) lockViews(ctx context.Context, writable bool) (*os.File, err
 	if writable {
 		how = unix.LOCK_EX
 	}
-	return waitForLock(ctx, w.dir, how)
-}
-
-func waitForLock(ctx context.Context, dir string, how int) (*os.File, error) {
-	for {
-		lock, err := disk.Lock(dir, how|unix.LOCK_NB)
-		if !errors.Is(err, unix.EWOULDBLOCK) {
-			return lock, err
-		}
-		select {
-		case <-ctx.Done():
-			return nil, context.Cause(ctx)
-		case <-time.After(20 * time.Millisecond):
-		}
-	}
+	return disk.AwaitLock(ctx, w.dir, how)
 }
 
 // foreign lists the paths at which the sandbox had something that the workspace does not store.

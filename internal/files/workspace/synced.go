@@ -61,7 +61,7 @@ func (w *Workspace) appliedDir() string {
 
 // HoldBaseline waits for a sync to end, and holds off the next until the file is closed. The file may be nil.
 func (w *Workspace) HoldBaseline(ctx context.Context) (*os.File, error) {
-	lock, err := waitForLock(ctx, filepath.Join(w.dir, projectLayers), unix.LOCK_SH)
+	lock, err := disk.AwaitLock(ctx, filepath.Join(w.dir, projectLayers), unix.LOCK_SH)
 	if errors.Is(err, fs.ErrNotExist) { // the project is not cow
 		return nil, nil
 	}
@@ -88,7 +88,7 @@ func (w *Workspace) BeginSync(ctx context.Context) (s *Sync, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.baseline, err = waitForLock(ctx, filepath.Join(w.dir, projectLayers), unix.LOCK_EX)
+	s.baseline, err = disk.AwaitLock(ctx, filepath.Join(w.dir, projectLayers), unix.LOCK_EX)
 	if now, openErr := Open(w.dir); openErr != nil || now.ID != w.ID {
 		err = api.Errorf(api.NoSandbox, "the sandbox %s was removed or started meanwhile; try again", w.Name)
 	}

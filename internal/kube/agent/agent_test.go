@@ -35,6 +35,6 @@ func TestWithoutContainerdTheNetworkIsLeftAlone(t *testing.T) {
 	require.NoError(t, err)
 	defer a.runtime.Close()
 	require.ErrorContains(t, a.chain(), "node.containerd")
-	after, _ := os.ReadFile(path)
-	require.Equal(t, network, string(after))
+	files, _ := filepath.Glob(dir + "/*")
+	require.Equal(t, []string{path}, files)
 }

@@ -226,7 +226,7 @@ func (p *pod) startGuard(ctx context.Context) (*api.Guarding, error) {
 	if err != nil || event.Guarding == nil {
 		return nil, cmp.Or(err, errors.New("the guard gave no answer"))
 	}
-	_, err = conn.Ask(api.Request{Adopt: &api.Adopt{Published: state.published, FromHost: true, Parent: p.ownGroup}}, p.pause, resolvConf, hosts)
+	_, err = conn.Ask(api.Request{Adopt: &api.Adopt{Published: state.published, Pod: true, Parent: p.ownGroup}}, p.pause, resolvConf, hosts)
 	return event.Guarding, err
 }
 

@@ -212,7 +212,7 @@ func (s *supervisor) adopt(request *api.Adopt, pidfd, resolvConf, hosts *os.File
 	if err := first.checkIsContainer(s.Record.Peer, s.PeerPID); err != nil {
 		return err
 	}
-	if s.Record.Peer != 0 && (request.FromHost || request.Parent || request.Relayed != nil) {
+	if s.Record.Peer != 0 && (request.Pod || request.Parent || request.Relayed != nil) {
 		return errors.New("only root may ask for that")
 	}
 	if err := s.claimNetwork(first.inode); err != nil {
@@ -221,11 +221,11 @@ func (s *supervisor) adopt(request *api.Adopt, pidfd, resolvConf, hosts *os.File
 	if request.Parent {
 		first.cgroup = filepath.Dir(first.cgroup)
 	}
-	adoption := &firewall.Adoption{Files: followFiles(resolvConf, hosts), FromHost: request.FromHost, Relayed: request.Relayed}
+	adoption := &firewall.Adoption{Files: followFiles(resolvConf, hosts), Pod: request.Pod, Relayed: request.Relayed}
 	if s.Record.Info.Engine == api.Kubernetes {
 		adoption.RulesAt = "the pod's EgressPolicy"
 	}
-	if request.FromHost && balancesSockets(first.cgroup) {
+	if request.Pod && balancesSockets(first.cgroup) {
 		adoption.Relayed = append(adoption.Relayed, firewall.PrivateRanges()...)
 	}
 	for _, p := range request.Published {

@@ -4,9 +4,11 @@
 package disk
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -32,4 +34,19 @@ func Lock(path string, how int) (*os.File, error) {
 		return nil, err
 	}
 	return f, nil
+}
+
+// AwaitLock is Lock, which gives up when ctx ends.
+func AwaitLock(ctx context.Context, path string, how int) (*os.File, error) {
+	for {
+		lock, err := Lock(path, how|unix.LOCK_NB)
+		if !errors.Is(err, unix.EWOULDBLOCK) {
+			return lock, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
 }

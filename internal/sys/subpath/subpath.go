@@ -1,4 +1,4 @@
-// Package subpath compares absolute paths by their text, without following symlinks.
+// Package subpath works on the text of paths, without following symlinks.
 package subpath
 
 import (
@@ -18,3 +18,6 @@ func Within(path, dir string) bool {
 
 // Overlap reports whether either path is within the other.
 func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }
+
+// Parent returns the directory of a clean relative path, or "" at the top.
+func Parent(file string) string { return file[:max(strings.LastIndexByte(file, '/'), 0)] }
