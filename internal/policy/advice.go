@@ -46,7 +46,8 @@ func (p *Policy) HostAliasWarnings(allow []Rule) (lines []string) {
 }
 
 // DenyWarnings has a line for each of the policy's allow rules, among those given, over which another rule wins.
-func (p *Policy) DenyWarnings(allow []Rule) (lines []string) {
+// lift says how the user takes a deny rule back.
+func (p *Policy) DenyWarnings(allow []Rule, lift string) (lines []string) {
 	for _, r := range allow {
 		verdict, refused := p.overruled(r)
 		if !refused {
@@ -54,7 +55,7 @@ func (p *Policy) DenyWarnings(allow []Rule) (lines []string) {
 		}
 		line := fmt.Sprintf("%s is still refused (%s)", r, verdict.Why())
 		if verdict.Reason == DeniedByRule {
-			line += "; a deny rule wins until you allow its exact text"
+			line += "; a deny rule wins until you " + lift
 		}
 		lines = append(lines, line)
 	}

@@ -29,7 +29,7 @@ func TestAnAllowRuleThatADenyRuleBeatsIsNamed(t *testing.T) {
 		{"192.0.2.0/24", "192.0.2.0/25", false},
 	} {
 		p := build(t, c.allow, "!"+c.deny)
-		lines := p.DenyWarnings(p.Rules().Allow)
+		lines := p.DenyWarnings(p.Rules().Allow, "remove it")
 		if !c.warns {
 			require.Empty(t, lines, c)
 			continue

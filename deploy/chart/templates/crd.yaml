@@ -16,6 +16,7 @@ spec:
       additionalPrinterColumns:
         - {name: Valid, type: string, jsonPath: '.status.conditions[?(@.type=="Valid")].status'}
         - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Valid")].message'}
+        - {name: Warning, type: string, jsonPath: '.status.warnings[0]'}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
       schema:
         openAPIV3Schema:

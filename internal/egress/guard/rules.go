@@ -92,7 +92,7 @@ func (g *Guard) Change(allow, deny []string) (*policy.Policy, error) {
 func Warnings(inForce *policy.Policy, allow []string) string {
 	const most = 20
 	added, _ := parseRules(allow, nil) // Change has reported any error
-	lines := append(inForce.DenyWarnings(added.Allow), inForce.HostAliasWarnings(added.Allow)...)
+	lines := append(inForce.DenyWarnings(added.Allow, "allow its exact text"), inForce.HostAliasWarnings(added.Allow)...)
 	return strings.Join(lines[:min(len(lines), most)], "\n")
 }
 

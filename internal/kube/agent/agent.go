@@ -166,14 +166,14 @@ func (a *agent) applySettings(settings *cluster.Watched[cluster.Settings]) error
 		_, err = config.Bounds("config.json", []byte(text))
 	}
 	if err != nil {
-		err, text = fmt.Errorf("nothing is allowed until the chart's settings are corrected: %w", err), `{"ceiling": []}`
+		err, text = cluster.BadSettings(err), `{"ceiling": []}`
 	}
 	if old, _ := os.ReadFile(path); string(old) != text { // or there was none
 		if err := renameio.WriteFile(path, []byte(text), 0o600, renameio.WithTempDir(a.service.paths.Config)); err != nil {
 			return err
 		}
 	}
-	a.policies.setSettings(text)
+	a.policies.setSettings(text, err)
 	return err
 }
 

@@ -90,7 +90,7 @@ func (p *pod) keepGuarded() {
 		if p.setFailure(err); err == nil {
 			p.follow(ctx, guard, func() {
 				if err := p.policy.current().err; err != nil && !errors.Is(err, cluster.ErrUnknown) {
-					p.warn("PolicyFailed", err.Error())
+					p.warn(policyFailed, err.Error())
 				}
 			})
 			p.setFailure(errNotYet)
@@ -98,7 +98,7 @@ func (p *pod) keepGuarded() {
 			if !errors.Is(err, errOpen) {
 				err = fmt.Errorf("the network stays closed: %w", err)
 			}
-			p.warn("NotGuarded", err.Error())
+			p.warn(guardFailed, err.Error())
 		}
 		if err != nil || !p.hasEnded() {
 			p.changed.await(ctx, time.Second)

@@ -25,9 +25,10 @@ type policies struct {
 	cluster *cluster.Cluster
 	service service
 
-	mu       sync.Mutex
-	settings string               // empty until they are known
-	followed map[string]*followed // by stored name
+	mu          sync.Mutex
+	settings    string               // empty until they are known
+	settingsErr error                // why the settings allow nothing
+	followed    map[string]*followed // by stored name
 
 	storing sync.RWMutex // keeps a sweep from removing what is being stored
 }
@@ -78,11 +79,11 @@ type application struct {
 	keys     map[string]string // by stored name
 }
 
-func (p *policies) setSettings(text string) {
+func (p *policies) setSettings(text string, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if text != p.settings {
-		p.settings = text
+	if text != p.settings || fmt.Sprint(err) != fmt.Sprint(p.settingsErr) {
+		p.settings, p.settingsErr = text, err
 		for _, f := range p.followed {
 			f.changed.raise()
 		}
@@ -97,13 +98,17 @@ func (p *policies) use(ctx context.Context, namespace, name string, user signal)
 	f := p.followed[stored]
 	if f == nil {
 		f = &followed{policies: p, namespace: namespace, name: name, stored: stored, changed: newSignal(), users: map[signal]bool{}, secrets: map[string]watchedSecret{}}
-		f.state.err = fmt.Errorf("the EgressPolicy %s: %w", name, cluster.ErrUnknown)
+		f.state.err = f.explain(cluster.ErrUnknown)
 		ctx, f.cancel = context.WithCancel(ctx)
 		p.followed[stored] = f
 		go f.follow(ctx)
 	}
 	f.users[user] = true
 	return f
+}
+
+func (f *followed) explain(err error) error {
+	return fmt.Errorf("the EgressPolicy %s/%s: %w", f.namespace, f.name, err)
 }
 
 func (f *followed) release(user signal) {
@@ -133,10 +138,11 @@ func (f *followed) follow(ctx context.Context) {
 				state.err, pause = cmp.Or(state.err, err), 2*time.Second
 			}
 		}
-		if state.err != nil {
-			state.err = fmt.Errorf("the EgressPolicy %s: %w", f.name, state.err)
-		}
 		f.mu.Lock()
+		if state.err != nil {
+			state.err = f.explain(state.err)
+		}
+		state.err = cmp.Or(f.settingsErr, state.err)
 		f.state = state
 		for user := range f.users {
 			user.raise()

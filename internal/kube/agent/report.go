@@ -25,9 +25,18 @@ type reporter struct {
 	dir string
 
 	warning sync.Mutex
-	limit   *rate.Limiter
-	warned  map[string]time.Time // by message
+	limits  map[eventReason]*rate.Limiter // apart, so that refusals cannot crowd out the news of a failure
+	warned  map[string]time.Time          // by message
 }
+
+// eventReason is the reason of an Event.
+type eventReason string
+
+const (
+	egressDenied eventReason = "EgressDenied"
+	policyFailed eventReason = "PolicyFailed"
+	guardFailed  eventReason = "GuardFailed"
+)
 
 // progress is saved, so that the next agent goes on where this one has stopped.
 type progress struct {
@@ -40,7 +49,7 @@ type progress struct {
 }
 
 func (a *agent) newReporter(id string, p progress) *reporter {
-	r := &reporter{progress: p, to: a, dir: filepath.Join(a.podsDir(), id), limit: rate.NewLimiter(rate.Every(time.Minute), 10), warned: map[string]time.Time{}}
+	r := &reporter{progress: p, to: a, dir: filepath.Join(a.podsDir(), id), limits: map[eventReason]*rate.Limiter{}, warned: map[string]time.Time{}}
 	if text, err := os.ReadFile(r.file()); err == nil {
 		_ = json.Unmarshal(text, &r.progress) // without it, records are printed again
 	}
@@ -114,7 +123,7 @@ func (r *reporter) read(ctx context.Context, follow bool) {
 
 func (r *reporter) report(record audit.Record) {
 	if record.Refusal() {
-		r.warn("EgressDenied", strings.TrimPrefix(fmt.Sprintf("%s: blocked %s (%s)", record.Container, record.Subject(), record.Why()), ": "))
+		r.warn(egressDenied, strings.TrimPrefix(fmt.Sprintf("%s: blocked %s (%s)", record.Container, record.Subject(), record.Why()), ": "))
 	}
 	r.to.metrics.count(r.Pod.Namespace, record)
 	fields, err := json.Marshal(record)
@@ -128,11 +137,14 @@ func (r *reporter) report(record audit.Record) {
 }
 
 // warn records an Event, unless the same was recorded lately, or the pod or the node has had too many.
-func (r *reporter) warn(reason, message string) {
+func (r *reporter) warn(reason eventReason, message string) {
 	const most, quiet = 256, 10 * time.Minute
 	r.warning.Lock()
 	defer r.warning.Unlock()
-	if time.Since(r.warned[message]) < quiet || !r.limit.Allow() || !r.to.events.Allow() {
+	if r.limits[reason] == nil {
+		r.limits[reason] = rate.NewLimiter(rate.Every(time.Minute), 10)
+	}
+	if time.Since(r.warned[message]) < quiet || !r.limits[reason].Allow() || !r.to.events.Allow() {
 		return
 	}
 	if len(r.warned) >= most {
@@ -140,7 +152,7 @@ func (r *reporter) warn(reason, message string) {
 	}
 	r.warned[message] = time.Now()
 	go func(ctx context.Context, pod cluster.Pod) {
-		if err := r.to.cluster.Warn(ctx, r.to.Node, pod, reason, message); err != nil && ctx.Err() == nil {
+		if err := r.to.cluster.Warn(ctx, r.to.Node, pod, string(reason), message); err != nil && ctx.Err() == nil {
 			slog.Warn("record an Event", "pod", pod.Name, "event", message, "err", err)
 		}
 	}(r.to.ctx, r.Pod)

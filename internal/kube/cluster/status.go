@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"reflect"
 
@@ -38,14 +39,15 @@ func (c *Cluster) KeepStatuses(ctx context.Context) {
 	})
 	var text string
 	var bounds policy.Bounds
+	var boundsErr error
 	for key, ended := queue.Get(); !ended; key, ended = queue.Get() {
 		current, err := settings.Get()
 		if current.Data.Config != text {
 			text = current.Data.Config
-			bounds, _ = config.Bounds("config.json", []byte(text)) // the agents report that
+			bounds, boundsErr = config.Bounds("config.json", []byte(text))
 		}
 		if object, exists, _ := store.GetByKey(key); exists && !errors.Is(err, ErrUnknown) { // it never fails
-			if err := c.writeStatus(ctx, object.(*unstructured.Unstructured), bounds); err != nil && !apierrors.IsNotFound(err) {
+			if err := c.writeStatus(ctx, object.(*unstructured.Unstructured), bounds, boundsErr); err != nil && !apierrors.IsNotFound(err) {
 				slog.Error("write a status", "policy", key, "err", err)
 				queue.AddRateLimited(key)
 			} else {
@@ -56,12 +58,20 @@ func (c *Cluster) KeepStatuses(ctx context.Context) {
 	}
 }
 
-func (c *Cluster) writeStatus(ctx context.Context, object *unstructured.Unstructured, bounds policy.Bounds) error {
+// BadSettings says what follows from an error in the chart's settings.
+func BadSettings(err error) error {
+	return fmt.Errorf("nothing is allowed until the chart's settings are corrected: %w", err)
+}
+
+func (c *Cluster) writeStatus(ctx context.Context, object *unstructured.Unstructured, bounds policy.Bounds, boundsErr error) error {
 	p, err := decode[egresspolicy.Object](object)
 	if err != nil {
 		return err
 	}
 	status := p.Judge(bounds)
+	if boundsErr != nil {
+		status.Warnings = []string{BadSettings(boundsErr).Error()}
+	}
 	if reflect.DeepEqual(status, p.Status) {
 		return nil
 	}

@@ -28,7 +28,7 @@ func (o Object) Judge(bounds policy.Bounds) Status {
 	}
 	if err != nil {
 		valid.Status, valid.Reason, valid.Message = metav1.ConditionFalse, "Invalid", fmt.Sprintf("%.2000s", err.Error())
-	} else if warnings := p.DenyWarnings(c.file.Allow); len(warnings) > 0 {
+	} else if warnings := p.DenyWarnings(c.file.Allow, "remove it"); len(warnings) > 0 {
 		status.Warnings = warnings[:min(len(warnings), mostWarnings)]
 	}
 	meta.SetStatusCondition(&status.Conditions, valid)
