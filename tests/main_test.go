@@ -7,11 +7,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -43,6 +45,12 @@ const builtVariable = "SBXD_TEST_BINARIES"
 
 // buildAndRun builds while there is a network for modules, and then runs the tests without one.
 func buildAndRun() int {
+	// Under nohup or in a background job these are ignored. A child would inherit that, but not a handler.
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	dir, err := os.MkdirTemp("", "sbxd-tests-")
 	if err != nil {
 		panic(err)
