@@ -33,8 +33,7 @@ func newCopilotUser(t *testing.T) agentUser {
 func (u agentUser) copilotEdits(s agentTerminal) {
 	u.t.Helper()
 	s.shows(`Mock Model|Auto`)
-	s.insists("fix the test", `─+\n.*Manual Approval`)
-	s.shows(`Do you want to`)
+	s.insists("fix the test", `─+\n.*Manual Approval`, "Do you want to")
 	s.presses("Enter", `● done`)
 	s.says("/exit")
 	s.ends()

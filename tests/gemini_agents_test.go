@@ -25,8 +25,7 @@ const geminiChoice = `{"candidates": [{"finishReason": "STOP", "content": {"role
 func (u agentUser) geminiEdits(s agentTerminal) {
 	u.t.Helper()
 	s.shows(`Type your message`)
-	s.insists("fix the test", geminiEdge)
-	s.shows(`Allow once`)
+	s.insists("fix the test", geminiEdge, "Allow once")
 	s.presses("Enter", `✦ done`)
 	s.does(s.tmux + "send-keys C-d; sleep 0.3; " + s.tmux + "send-keys C-d")
 	s.ends()

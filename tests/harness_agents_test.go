@@ -116,18 +116,21 @@ func (s agentTerminal) says(text string) {
 
 // insists is says for an agent that draws its prompt before it takes input, and ignores Enter until then. It presses Enter
 // again only while the text is still in the input box, whose lower edge is a pattern. So it answers no question.
-func (s agentTerminal) insists(text, edge string) {
+// It goes on until the screen shows the answer, because an agent may empty the box and then put the text back.
+func (s agentTerminal) insists(text, edge, answer string) {
 	s.t.Helper()
 	s.says(text)
 	unsent := regexp.MustCompile(`[>❯] ` + regexp.QuoteMeta(text) + `\s+` + edge)
 	s.eventually(func() error {
 		time.Sleep(time.Second)
 		screen := s.screen()
-		if !unsent.MatchString(screen) {
+		if strings.Contains(screen, answer) {
 			return nil
 		}
-		s.keys("Enter")
-		return fmt.Errorf("the agent takes no input:\n%s", screen)
+		if unsent.MatchString(screen) {
+			s.keys("Enter")
+		}
+		return fmt.Errorf("the agent has not answered %q:\n%s", answer, screen)
 	})
 }
 
