@@ -204,7 +204,7 @@ func (w *syncWriter) write(file string, before, after *node) error {
 // isFixed reports whether a sync leaves a file alone, or a directory on the way to it.
 func (w *syncWriter) isFixed(file string) bool {
 	covers := func(fixed api.Bytes) bool { return strings.HasPrefix(file+"/", string(fixed)+"/") }
-	return slices.ContainsFunc(slices.Concat(w.record.Omit, w.record.LaterKeys), covers) || slices.ContainsFunc(w.record.Policies, covers) || !apply.MayWrite(file)
+	return slices.ContainsFunc(w.record.Unsynced(), covers) || !apply.MayWrite(file)
 }
 
 // writeReverted adds the files that the user has merged, and in a later commit put back as they were at the last sync.

@@ -73,7 +73,7 @@ func (s *repositorySync) readState() (state gitsync.State, err error) {
 }
 
 func (s *repositorySync) leftOut() gitsync.LeftOut {
-	return gitsync.LeftOut{Hide: s.record.Hide, Paths: slices.Concat(s.record.Omit, s.record.LaterKeys, s.record.Policies)}
+	return gitsync.LeftOut{Hide: s.record.Hide, Paths: s.record.Unsynced()}
 }
 
 // submoduleHeads returns the commits of the submodules that are checked out, by their paths.

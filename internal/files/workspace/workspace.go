@@ -301,6 +301,9 @@ func (w *Workspace) record(s snapshot.Survey) {
 	}
 }
 
+// Unsynced lists the files and trees that no sync writes, beside those that Hide matches.
+func (w *Workspace) Unsynced() []api.Bytes { return slices.Concat(w.Omit, w.LaterKeys, w.Policies) }
+
 // GlobalIgnore returns the text of the user's own ignore file, which applies in every repository.
 func (w *Workspace) GlobalIgnore() string {
 	if len(w.Ignores) == 0 {
