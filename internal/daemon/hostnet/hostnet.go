@@ -117,9 +117,11 @@ func (h Host) apply(conn *nft.Conn) error {
 	if router {
 		os.Remove(forwardingFile(h.RunDir))
 	} else if !noted {
-		saved = forwarding{V: 1, Routed: hostLinks(true)}
+		saved = forwarding{V: 1}
 		if guarded { // another installation has switched the rest on
 			saved.Routed = conn.Routed()
+		} else {
+			saved.Routed = hostLinks(true)
 		}
 		if err := saved.write(h.RunDir); err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/descriptor"
 )
 
 // whileConnected returns a context that ends with the connection, on which nothing more is expected.
@@ -40,22 +41,21 @@ func untilHangup(conn *api.Conn) (context.Context, context.CancelFunc) {
 
 func hasHungUp(conn *api.Conn) bool {
 	socket := make([]unix.PollFd, 1)
-	raw, err := conn.SyscallConn()
-	if err == nil {
-		err = raw.Control(func(fd uintptr) {
-			socket[0].Fd = int32(fd)
-			_, _ = unix.Poll(socket, 0) // after a failure, the next call asks again
-		})
-	}
+	err := descriptor.Use(conn, func(fd int) error {
+		socket[0].Fd = int32(fd)
+		_, _ = unix.Poll(socket, 0) // after a failure, the next call asks again
+		return nil
+	})
 	return err != nil || socket[0].Revents&unix.POLLHUP != 0
 }
 
 // hangsUpSoon waits a moment for the client to leave. It reads nothing, since what comes is for a supervisor.
-func hangsUpSoon(client *os.File) (gone bool) {
+func hangsUpSoon(client *os.File) bool {
 	const waitMS = 20
-	raw, err := client.SyscallConn()
-	return err != nil || raw.Control(func(fd uintptr) {
-		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, waitMS) // a signal may interrupt it
-		gone = ready > 0
-	}) != nil || gone
+	var ready int
+	err := descriptor.Use(client, func(fd int) error {
+		ready, _ = unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, waitMS) // a signal may interrupt it
+		return nil
+	})
+	return err != nil || ready > 0
 }
