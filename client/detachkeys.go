@@ -5,10 +5,10 @@ import (
 	"cmp"
 	"fmt"
 	"io"
-	"regexp"
 	"strconv"
 	"strings"
-	"sync"
+
+	"sbxd/internal/sys/lazy"
 )
 
 // DefaultDetachKeys is Ctrl-\ and then d, which shells, editors and agents do not use.
@@ -37,9 +37,7 @@ func parseDetachKeys(text string) (keys []byte, err error) {
 }
 
 // encodedKey matches a key as a terminal sends it under kitty's keyboard protocol, or under xterm's modifyOtherKeys.
-var encodedKey = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^\x1b\[(?:(\d+)[\d:]*(?:;(\d*)(?::(\d))?(?:;[\d:]*)?)?u|27;(\d+);(\d+)~)`)
-})
+var encodedKey = lazy.Regexp(`^\x1b\[(?:(\d+)[\d:]*(?:;(\d*)(?::(\d))?(?:;[\d:]*)?)?u|27;(\d+);(\d+)~)`)
 
 // What nextKey returns in place of a byte.
 const (

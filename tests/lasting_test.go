@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"sbxd/internal/sys/cgroup"
-
 	"github.com/stretchr/testify/require"
+
+	"sbxd/internal/sys/cgroup"
 )
 
 // lastingKillService returns once the service is dead.

@@ -5,17 +5,17 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 
 	"sbxd/internal/policy"
+	"sbxd/internal/sys/lazy"
 )
 
-var plainName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
+var plainName = lazy.Regexp(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 
 // CheckName refuses what cannot name a sandbox or a volume, whichever kind says.
 func CheckName(kind, name string) error {
-	if len(name) > 63 || !plainName.MatchString(name) {
+	if len(name) > 63 || !plainName().MatchString(name) {
 		return fmt.Errorf("bad %s name %.70q: use up to 63 letters, digits, -, _ and ., starting with a letter or digit", kind, name)
 	}
 	return nil

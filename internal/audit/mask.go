@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"sbxd/internal/sys/lazy"
 )
 
 const masked = "***"
@@ -30,8 +32,8 @@ var keyPatterns = sync.OnceValue(func() (patterns []*regexp.Regexp) {
 })
 
 var (
-	keyFlag  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)^--?` + keyName + `$`) })
-	longWord = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[A-Za-z0-9+]{20,}`) })
+	keyFlag  = lazy.Regexp(`(?i)^--?` + keyName + `$`)
+	longWord = lazy.Regexp(`[A-Za-z0-9+]{20,}`)
 )
 
 // MaskCommand returns a command without the keys that are known, and without whatever is named or shaped like a key.

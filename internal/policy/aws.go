@@ -2,13 +2,12 @@ package policy
 
 import (
 	"errors"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"unicode"
 
 	"sbxd/internal/policy/jsonc"
+	"sbxd/internal/sys/lazy"
 )
 
 // SigV4 says that requests which are signed with the placeholder are signed again with the real AWS keys.
@@ -45,7 +44,7 @@ func (c Credential) checkSigning() error {
 	return nil
 }
 
-var scopePart = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[a-zA-Z0-9_-]{0,64}$`) })
+var scopePart = lazy.Regexp(`^[a-zA-Z0-9_-]{0,64}$`)
 
 func (i Injection) checkSigV4() error {
 	switch s := i.SigV4; {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"time"
 
@@ -18,6 +17,7 @@ import (
 	"sbxd/internal/sandbox/spec"
 	"sbxd/internal/sandbox/supervisor"
 	"sbxd/internal/sys/caller"
+	"sbxd/internal/sys/lazy"
 )
 
 // guard gives the connection to a new supervisor for another engine's container.
@@ -67,11 +67,11 @@ func (s *service) guard(conn *api.Conn, who caller.Caller, request *api.Guard) e
 	return errHandedOver
 }
 
-var notInNames = regexp.MustCompile(`^[^A-Za-z0-9]+|[^A-Za-z0-9_.-]`)
+var notInNames = lazy.Regexp(`^[^A-Za-z0-9]+|[^A-Za-z0-9_.-]`)
 
 // containerNames returns the engine's name as far as it is valid, and then one that no other sandbox has.
 func containerNames(request *api.Guard, id string) []string {
-	name := notInNames.ReplaceAllString(request.Name, "")
+	name := notInNames().ReplaceAllString(request.Name, "")
 	if name == "" {
 		name = "container"
 	}

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"net"
 	"net/netip"
-	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +14,7 @@ import (
 
 	"sbxd/internal/audit"
 	"sbxd/internal/policy"
+	"sbxd/internal/sys/lazy"
 	"sbxd/sni"
 )
 
@@ -48,7 +48,7 @@ func newSession(r *Relay, conn *net.TCPConn, client Client) *session {
 	return s
 }
 
-var requestLine = regexp.MustCompile(`^[A-Z]+ (/|\*|https?://)`)
+var requestLine = lazy.Regexp(`^[A-Z]+ (/|\*|https?://)`)
 
 func (s *session) serve() {
 	router, to := s.relay.Router, s.client.Wanted
@@ -68,7 +68,7 @@ func (s *session) serve() {
 		}
 	}
 	if opaque.ByAddress && opaque.Proxied && to.Port() == policy.WebPlain.Port { // most proxies give no tunnel there
-		if first, _, _ := s.readOpening(true); requestLine.Match(first) {
+		if first, _, _ := s.readOpening(true); requestLine().Match(first) {
 			s.relay.web.serve(s.replay(first), nil)
 		} else {
 			s.decide(opaque, policy.TCP)
@@ -93,7 +93,7 @@ func (s *session) serve() {
 		s.serveTLS(first, name, server)
 	case len(first) == 0 && server == nil:
 		s.refuse(Route{Verdict: policy.Verdict{Reason: audit.NothingSent}})
-	case errors.Is(err, sni.ErrNotTLS) && router.Expects(to, policy.HTTP) && (server == nil || requestLine.Match(first)):
+	case errors.Is(err, sni.ErrNotTLS) && router.Expects(to, policy.HTTP) && (server == nil || requestLine().Match(first)):
 		server.abandon()
 		s.relay.web.serve(s.replay(first), nil)
 	case server != nil && (opaque.ByAddress || errors.Is(err, sni.ErrNotTLS) || len(first) < 2 && !unfinished(err)):

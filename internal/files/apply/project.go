@@ -10,9 +10,9 @@ import (
 	"path"
 	"time"
 
-	"sbxd/internal/sys/subpath"
-
 	"golang.org/x/sys/unix"
+
+	"sbxd/internal/sys/subpath"
 )
 
 // project is the directory that is changed. No symlink in it is followed: one could lead anywhere, such as to git's hooks.

@@ -8,12 +8,11 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
-	"sync"
 
 	"sbxd/internal/api"
 	"sbxd/internal/policy"
+	"sbxd/internal/sys/lazy"
 )
 
 const claudeSettings = "~/.claude/settings.json"
@@ -24,7 +23,7 @@ type mcpConfig struct {
 }
 
 // opaque matches a part of a URL that is long enough to be a key, as hosted servers have in their paths.
-var opaque = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`([^/]/|=)[\w%=+-]{24,}`) })
+var opaque = lazy.Regexp(`([^/]/|=)[\w%=+-]{24,}`)
 
 // addClaudeServers brings in the user's MCP servers, and those that the user added for this project.
 //
@@ -70,7 +69,7 @@ func addClaudeServers(run *api.Run, home string) error {
 	return approveServers(run, slices.Sorted(maps.Keys(servers)))
 }
 
-var isURL = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w+://`) })
+var isURL = lazy.Regexp(`^\w+://`)
 
 func blankOpaqueURLs(server map[string]any) {
 	blank := func(value any) any {

@@ -19,6 +19,7 @@ import (
 	"sbxd/internal/api"
 	"sbxd/internal/policy"
 	"sbxd/internal/policy/tools"
+	"sbxd/internal/sys/lazy"
 	"sbxd/internal/sys/subpath"
 	"sbxd/internal/sys/textfile"
 )
@@ -99,12 +100,8 @@ func withoutTokens(extension string, text []byte) ([]byte, error) {
 const tokenWord = `(?:key|token|secret|password|passwd|credential|authorization)s?`
 
 var (
-	tokenKey = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^(env|environment|oauth|set)$|headers$|authrefresh$|` + tokenWord + `(helper|export)?$`)
-	})
-	tokenFlag = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)^-[\w-]*(` + tokenWord + `|header)$`)
-	})
+	tokenKey  = lazy.Regexp(`(?i)^(env|environment|oauth|set)$|headers$|authrefresh$|` + tokenWord + `(helper|export)?$`)
+	tokenFlag = lazy.Regexp(`(?i)^-[\w-]*(` + tokenWord + `|header)$`)
 	// The first group is what stays.
 	tokenValue = sync.OnceValue(func() *regexp.Regexp {
 		return regexp.MustCompile(`(?i)([\w-]*` + tokenWord + `=|--[\w-]*` + tokenWord + ` +|bearer +)("[^"]*"|'[^']*'|[^&\s"']+)` +

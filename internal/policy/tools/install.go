@@ -4,12 +4,11 @@ import (
 	"bytes"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"sbxd/internal/policy"
+	"sbxd/internal/sys/lazy"
 	"sbxd/internal/sys/subpath"
 )
 
@@ -49,9 +48,7 @@ func isExecutable(path string) bool {
 }
 
 // launched matches a script's interpreter, and the program that a wrapper or a shim runs in its own place.
-var launched = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?:\A#! *|\bexec'? +)(?:"((?:/|\$HOME/)[^"\n]+)"|'(/[^'\n]+)'|((?:/|~/|\$HOME/)\S+))`)
-})
+var launched = lazy.Regexp(`(?:\A#! *|\bexec'? +)(?:"((?:/|\$HOME/)[^"\n]+)"|'(/[^'\n]+)'|((?:/|~/|\$HOME/)\S+))`)
 
 func (f *finder) addInterpreters(program string) {
 	start := readStart(program, 2048)

@@ -1,18 +1,15 @@
 package tools
 
 import (
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"sbxd/internal/policy"
+	"sbxd/internal/sys/lazy"
 )
 
 // guard matches the start of a command that does nothing if some programs are there already.
-var guard = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`\A((?:command -v [\w.+-]+ && )*command -v [\w.+-]+)(?: \|\| [^\n;&]*\z| && exit\n)`)
-})
+var guard = lazy.Regexp(`\A((?:command -v [\w.+-]+ && )*command -v [\w.+-]+)(?: \|\| [^\n;&]*\z| && exit\n)`)
 
 // installs returns the programs that a setup installs if they are missing, or nil if it may do more than that.
 func installs(setup policy.Setup) (programs []string) {

@@ -8,13 +8,12 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"sbxd/internal/api"
 	"sbxd/internal/policy"
+	"sbxd/internal/sys/lazy"
 	"sbxd/internal/sys/subpath"
 )
 
@@ -39,9 +38,7 @@ type Found struct {
 var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/etc"}
 
 // foreignDir matches directories whose programs cannot run in a sandbox: Windows's under WSL, snaps and Flatpaks.
-var foreignDir = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`^/mnt/[a-z]/|^/snap/|^/var/lib/snapd/|/flatpak/exports/`)
-})
+var foreignDir = lazy.Regexp(`^/mnt/[a-z]/|^/snap/|^/var/lib/snapd/|/flatpak/exports/`)
 
 type finder struct {
 	Host

@@ -3,11 +3,11 @@ package spec
 import (
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"sbxd/internal/sys/caller"
+	"sbxd/internal/sys/lazy"
 	"sbxd/runtime"
 )
 
@@ -20,7 +20,7 @@ type User struct {
 // Root is the sandbox's root.
 var Root = User{Name: "root", Home: "/root"}
 
-var plainUserName = regexp.MustCompile(`^[\w][\w.@-]*$`)
+var plainUserName = lazy.Regexp(`^[\w][\w.@-]*$`)
 
 // UserFor mirrors the caller, so that paths and owners look the same inside. It is root only when asked.
 func UserFor(c caller.Caller, root bool) User {
@@ -33,7 +33,7 @@ func UserFor(c caller.Caller, root bool) User {
 		return u
 	}
 	u.Owner = runtime.Owner{UID: c.UID, GID: c.GID}
-	if plainUserName.MatchString(c.Name) && c.Name != "root" {
+	if plainUserName().MatchString(c.Name) && c.Name != "root" {
 		u.Name, u.Home = c.Name, "/home/"+c.Name
 	}
 	home := filepath.Clean(c.Home)
