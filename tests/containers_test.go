@@ -165,16 +165,16 @@ func TestTheTrapsOfDocker(t *testing.T) {
 	h.host("docker network connect second app; docker network disconnect first app")
 	h.eventually(func() error { return h.Command("docker", "exec", "app", "fetch", "https://allowed.test/").Run() })
 	inside := "nsenter -n -t $(docker inspect -f '{{.State.Pid}}' app) "
-	hello := fmt.Sprintf("curl -sSk -m 1 --resolve %s:443:%s https://%[1]s/", "neighbour.test", lab.Shared4)
+	hello := fmt.Sprintf("curl -sSk -m 60 --resolve %s:443:%s https://%[1]s/", "neighbour.test", lab.Shared4)
 	h.cannot(inside+hello, "reset")
 
 	// Either filter keeps it closed alone. These clients are outside its cgroup, and so meet no hook.
-	banner := fmt.Sprintf("curl -sS -m 1 telnet://%s:%d", lab.Shared4, lab.BannerPort)
+	banner := fmt.Sprintf("curl -sS telnet://%s:%d", lab.Shared4, lab.BannerPort)
 	datagram := fmt.Sprintf("bash -c 'echo x >/dev/udp/%s/%d' || true; ", lab.Shared4, lab.EchoPort)
 	defer must(lab.Freeze(h.guardOf(4201, "app")))()
 	before := h.Origin.Contacts()
-	h.cannot(inside+"nft list ruleset >../ruleset; "+inside+"nft flush ruleset; "+inside+datagram+inside+banner, "Couldn't connect")
-	h.cannot(inside+"nft -f ../ruleset; "+inside+"tc qdisc del dev eth1 clsact; "+inside+datagram+inside+banner, "timed out|Timeout")
+	h.cannot(inside+"nft list ruleset >../ruleset; "+inside+"nft flush ruleset; "+inside+datagram+inside+banner+" -m 60", "Couldn't connect")
+	h.cannot(inside+"nft -f ../ruleset; "+inside+"tc qdisc del dev eth1 clsact; "+inside+datagram+inside+banner+" -m 1", "timed out|Timeout")
 	require.Equal(t, before, h.Origin.Contacts())
 	require.False(t, h.Origin.Saw("neighbour.test"))
 

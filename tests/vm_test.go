@@ -65,12 +65,12 @@ func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 			s.enter("sbxd exec box -- env PS1='vm> ' sh; echo status $?")
 			s.shows(`(?m)^vm>`)
 			s.does(s.tmux + "resize-window -x 100 -y 30")
-			s.enter("sleep 1; stty size; tty; cat")
+			s.enter("while stty size | grep -q ^2; do sleep 0.1; done; stty size; tty; cat")
 			s.shows(`30 100\n/dev/pts/\d`)
 			s.enter("typed")
 			s.shows(`typed\ntyped`)
 			s.keys("C-d")
-			s.enter("echo sleeping; sleep 1000")
+			s.enter("sh -c 'echo sleeping; exec sleep 1000'")
 			s.shows(`(?m)^(vm> )?sleeping`)
 			s.keys("C-c")
 			s.enter("exit 3")
@@ -108,7 +108,8 @@ func TestAVMDoesWhatAContainerDoes(t *testing.T) {
 			for _, family := range []string{"-4", "-6"} {
 				p.does("sbxd allow box idle" + family + ".test")
 				gate := p.Origin.Gate("idle" + family)
-				_, ended := p.begin(fmt.Sprintf("sbxd exec box -- curl -s %s https://idle%[1]s.test/gate/idle%[1]s", family))
+				// Over HTTP/2, curl still has frames to send after its request, so the connection might not be idle.
+				_, ended := p.begin(fmt.Sprintf("sbxd exec box -- curl -s --http1.1 %s https://idle%[1]s.test/gate/idle%[1]s", family))
 				require.NoError(p.t, gate.Await())
 				p.does("sbxd deny box idle" + family + ".test")
 				require.Contains(p.t, ended(), "status 56")
@@ -178,6 +179,7 @@ func TestRootInTheGuestReachesNothingMore(t *testing.T) {
 	require.Equal(t, before, ann.Origin.Contacts())
 	ann.does(fmt.Sprintf("sbxd allow box udp://%s:%d", lab.Shared4, lab.EchoPort))
 	ann.inBox("", send)
+	ann.until("the datagram arrives", func() bool { return ann.Origin.Contacts() > before })
 	require.Equal(t, before+1, ann.Origin.Contacts(), "the same datagram passes once allowed, but only from the sandbox's address")
 
 	// All that the host serves is the sandbox's root and the kernel's modules.
