@@ -97,7 +97,7 @@ func (c *Container) startInit(passed []*os.File) error {
 		UID: c.spec.User.UID, GID: c.spec.User.GID, ExtraFiles: append([]*os.File{theirs, theirs}, passed...), // init closes the second
 		Rlimits: []configs.Rlimit{{Type: unix.RLIMIT_NOFILE, Soft: min(files.Max, mostFiles), Hard: files.Max}},
 	}
-	if private, err := privateSelf(false); err != nil {
+	if private, err := copyOfSelf(false); err != nil {
 		return err
 	} else if private != nil {
 		defer private.Close()
@@ -127,19 +127,28 @@ func (c *Container) startInit(passed []*os.File) error {
 	return err
 }
 
-// privateSelf returns a copy of this binary if the sandbox's user may not run the original, or always, and otherwise nil.
-// Nobody inside can read the copy, so no capability there lets a process trace one that runs it.
-func privateSelf(always bool) (*os.File, error) {
+// copyOfSelf returns a copy of this binary if the sandbox's users may not read and run the original, and otherwise nil.
+// With untraceable it always returns one, which nobody inside can read. No capability there can trace a process that runs it.
+func copyOfSelf(untraceable bool) (*os.File, error) {
+	const public = 0o555
 	self, err := os.Open(selfExe)
 	if err != nil {
 		return nil, err
 	}
 	defer self.Close()
 	info, err := self.Stat()
-	if err != nil || info.Mode()&0o001 != 0 && !always {
+	if err != nil || info.Mode()&public == public && !untraceable {
 		return nil, err
 	}
-	return exeseal.CloneBinary(self, info.Size(), "sbxd", stage)
+	clone, err := exeseal.CloneBinary(self, info.Size(), "sbxd", stage)
+	if err != nil || untraceable {
+		return clone, err
+	}
+	// Other processes can run /proc/1/exe, as a Docker engine does, only if init's binary is readable.
+	if err := os.Chmod(fmt.Sprint("/proc/self/fd/", clone.Fd()), public); err != nil {
+		return nil, errors.Join(err, clone.Close())
+	}
+	return clone, nil
 }
 
 // CgroupPath returns the cgroup v2 directory of the container's processes.

@@ -107,7 +107,7 @@ func (c *Container) enter(control *os.File, all []string) error {
 		Args: []string{selfExe, argEnter}, Env: []string{"HOME=/"}, Cwd: "/", ExtraFiles: []*os.File{control},
 		Capabilities: &configs.Capabilities{Bounding: all, Effective: all, Permitted: all},
 	}
-	private, err := privateSelf(c.hasEngine.Load()) // an engine must not trace it before it has its filter
+	private, err := copyOfSelf(c.hasEngine.Load()) // an engine must not trace it before it has its filter
 	if err != nil {
 		return err
 	}

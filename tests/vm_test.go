@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -327,6 +328,25 @@ RUN fetch https://api.test/ >/built && wget -O /fetched http://$HOST/
 			require.Contains(t, ann.does("sbxd diff box"), "\n+a page\n")
 			ann.does("sbxd rm -f box")
 			require.Empty(t, ann.host("ls "+ann.Paths.Workspaces()))
+		})
+	}
+}
+
+// A build under umask 077 or 066 is one that only root may read.
+func TestDockerWithAPrivateBinary(t *testing.T) {
+	for _, mode := range []os.FileMode{0o700, 0o711} {
+		t.Run(mode.String(), func(t *testing.T) {
+			t.Parallel()
+			private := filepath.Join(t.TempDir(), "sbxd")
+			require.NoError(t, exec.Command("install", fmt.Sprintf("-m%o", mode), plain, private).Run())
+			w := newSerialWorld(t, private)
+			w.hasDocker()
+			ann, _ := w.team()
+			ann.serveRegistry().push("base", busyboxImage(fetchProgram()))
+			ann.does("sbxd run -d --name box --docker --allow registry.test,allowed.test")
+			require.Equal(t, "hello from allowed.test\n", ann.inBox("", "docker run --rm registry.test/base fetch https://allowed.test/"))
+			require.Equal(t, "65534\n", ann.inBox("--user root", "stat -c %u /proc/$PPID/mem"), "the engine cannot trace what enters")
+			ann.does("sbxd rm -f box")
 		})
 	}
 }

@@ -68,7 +68,10 @@ func Main() {
 // LinkSelf puts this binary on the engine's PATH under a name, and returns the link. PID 1 of every sandbox is this binary.
 func LinkSelf(name string) (string, error) {
 	link := filepath.Join(binDir, name)
-	return link, errors.Join(os.MkdirAll(binDir, 0o755), os.Symlink("/proc/1/exe", link))
+	if err := errors.Join(os.MkdirAll(binDir, 0o755), os.Symlink("/proc/1/exe", link)); err != nil {
+		return "", err
+	}
+	return exec.LookPath(link) // A search of PATH would silently pass over a link that cannot be run.
 }
 
 func start(user int) error {
