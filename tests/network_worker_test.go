@@ -208,7 +208,8 @@ func TestAnIdleNetworkWorkerEndsAndABusyOneStays(t *testing.T) {
 	w := newWorld(t)
 	ann, bob := w.team()
 	const start = "echo " + realKey + " | sbxd secret set KEY; sbxd run -d --name box --secret KEY@api.test --allow a.test"
-	const request = `sbxd exec box sh -c 'curl -fsS -H "Authorization: Bearer $KEY" https://api.test/'`
+	// The placeholder in the path causes a notice.
+	const request = `sbxd exec box sh -c 'curl -fsS -H "Authorization: Bearer $KEY" https://api.test/$KEY'`
 	bob.does(start)
 	held := bob.holdsARequest("silent")
 	ann.does(start + "; " + request)
@@ -217,6 +218,8 @@ func TestAnIdleNetworkWorkerEndsAndABusyOneStays(t *testing.T) {
 	require.Equal(t, "hello from api.test\n", ann.does(request))
 	require.Equal(t, "Bearer "+realKey, w.last("api.test").Header.Get("Authorization"))
 	require.NotContains(t, ann.does("sbxd audit --json box"), `"lost"`)
+	log := ann.does("sbxd stop box; sbxd logs box 2>&1")
+	require.Equal(t, 1, strings.Count(log, "unreplaced"), "the second worker repeats no notice: %s", log)
 	w.Origin.Gate("silent").Open()
 	require.NoError(t, held.Wait())
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"sbxd/internal/audit"
+	"sbxd/internal/egress/relay"
 	"sbxd/internal/policy"
 	"sbxd/internal/sys/rpc"
 )
@@ -114,4 +115,18 @@ func TestRulesReachTheWorkerUnchanged(t *testing.T) {
 	received, err := rpc.Unmarshal[policy.Rules](data)
 	require.NoError(t, err)
 	require.Equal(t, p.Rules(), received)
+}
+
+func TestALookupDoesNotWaitForTheLockThatEndsAnIdleWorker(t *testing.T) {
+	var m Manager
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	uses := make(chan []relay.Use, 1)
+	go func() { uses <- m.InUse() }()
+	select {
+	case got := <-uses:
+		require.Empty(t, got)
+	case <-time.After(callTimeout):
+		require.Fail(t, "the worker would have been killed by now")
+	}
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -140,6 +141,27 @@ func TestAStartThatFailsLeavesNoWorkspaceAndNamesTheCause(t *testing.T) {
 	require.EqualError(t, s.abandon(nil, context.Canceled), "the sandbox did not start: the disk is full")
 	require.Equal(t, removed, s.life.state)
 	require.NoDirExists(t, s.paths.Workspace(7, "box"))
+}
+
+type killable struct {
+	backend.Instance
+	kill func()
+}
+
+func (k killable) Kill() { k.kill() }
+
+func TestTheDiskLimitHoldsWhileASandboxStops(t *testing.T) {
+	s := published(t, true)
+	s.admin.Limits.Disk = 1 << 20
+	alive, kill := context.WithTimeout(t.Context(), time.Minute)
+	defer kill()
+	require.NoError(t, s.life.begin(&workload{Instance: killable{kill: kill}}, func() error { return nil }))
+	s.stop(errors.New("the user stopped it"))
+	require.NoError(t, s.watchDisk())
+
+	require.NoError(t, os.WriteFile(s.paths.Workspace(7, "box")+"/large", []byte(strings.Repeat("x", 2<<20)), 0o600))
+	<-alive.Done()
+	require.ErrorIs(t, alive.Err(), context.Canceled)
 }
 
 func TestATranscriptKeepsTheStartAndShowsTheEnd(t *testing.T) {
