@@ -13,7 +13,6 @@ import (
 	"github.com/opencontainers/cgroups/manager"
 	"github.com/opencontainers/runc/libcontainer"
 	"github.com/opencontainers/runc/libcontainer/configs"
-	"github.com/opencontainers/runc/libcontainer/exeseal"
 	"golang.org/x/sys/unix"
 )
 
@@ -28,6 +27,7 @@ type Container struct {
 	terminals *os.File      // its /dev/pts
 	ended     chan struct{} // closed when init has been reaped
 	entered   atomic.Bool   // by ExecAsRoot or ExecAsAdmin
+	entering  sharedCopy    // the binary of the processes that enter
 	hasEngine atomic.Bool   // ExecAsAdmin has been called, so init has its filter
 }
 
@@ -97,7 +97,7 @@ func (c *Container) startInit(passed []*os.File) error {
 		UID: c.spec.User.UID, GID: c.spec.User.GID, ExtraFiles: append([]*os.File{theirs, theirs}, passed...), // init closes the second
 		Rlimits: []configs.Rlimit{{Type: unix.RLIMIT_NOFILE, Soft: min(files.Max, mostFiles), Hard: files.Max}},
 	}
-	if private, err := copyOfSelf(false); err != nil {
+	if private, err := copyOfSelf(readable); err != nil {
 		return err
 	} else if private != nil {
 		defer private.Close()
@@ -125,30 +125,6 @@ func (c *Container) startInit(passed []*os.File) error {
 	// The path is safe to follow now, while nothing of the workload's has run.
 	c.terminals, err = os.OpenFile(fmt.Sprintf("/proc/%d/root/dev/pts", pid), unix.O_PATH|unix.O_DIRECTORY, 0)
 	return err
-}
-
-// copyOfSelf returns a copy of this binary if the sandbox's users may not read and run the original, and otherwise nil.
-// With untraceable it always returns one, which nobody inside can read. No capability there can trace a process that runs it.
-func copyOfSelf(untraceable bool) (*os.File, error) {
-	const public = 0o555
-	self, err := os.Open(selfExe)
-	if err != nil {
-		return nil, err
-	}
-	defer self.Close()
-	info, err := self.Stat()
-	if err != nil || info.Mode()&public == public && !untraceable {
-		return nil, err
-	}
-	clone, err := exeseal.CloneBinary(self, info.Size(), "sbxd", stage)
-	if err != nil || untraceable {
-		return clone, err
-	}
-	// Other processes can run /proc/1/exe, as a Docker engine does, only if init's binary is readable.
-	if err := os.Chmod(fmt.Sprint("/proc/self/fd/", clone.Fd()), public); err != nil {
-		return nil, errors.Join(err, clone.Close())
-	}
-	return clone, nil
 }
 
 // CgroupPath returns the cgroup v2 directory of the container's processes.

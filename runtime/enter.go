@@ -103,21 +103,22 @@ func (c *Container) execEntering(command Command, streams *Streams, capabilities
 }
 
 func (c *Container) enter(control *os.File, all []string) error {
-	process := &libcontainer.Process{
-		Args: []string{selfExe, argEnter}, Env: []string{"HOME=/"}, Cwd: "/", ExtraFiles: []*os.File{control},
-		Capabilities: &configs.Capabilities{Bounding: all, Effective: all, Permitted: all},
-	}
-	private, err := copyOfSelf(c.hasEngine.Load()) // an engine must not trace it before it has its filter
+	// An engine, or an earlier command of root's, must not trace the process before it has its filter.
+	self, err := c.entering.acquire()
 	if err != nil {
 		return err
 	}
-	if private != nil {
-		defer private.Close()
-		process.ExtraFiles, process.Args[0] = append(process.ExtraFiles, private), "/proc/self/fd/4"
+	process := &libcontainer.Process{
+		Args: []string{"/proc/self/fd/4", argEnter}, Env: []string{"HOME=/"}, Cwd: "/", ExtraFiles: []*os.File{control, self},
+		Capabilities: &configs.Capabilities{Bounding: all, Effective: all, Permitted: all},
 	}
 	if err := c.container.Start(process); err != nil {
+		c.entering.release()
 		return err
 	}
-	go process.Wait() //nolint:errcheck // The status comes over the socket. Until it is reaped, init cannot end.
+	go func() {
+		defer c.entering.release()
+		_, _ = process.Wait() // The status comes over the socket. Until it is reaped, init cannot end.
+	}()
 	return nil
 }

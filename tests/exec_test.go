@@ -23,6 +23,9 @@ func TestExecAsRootGivesTheWorkloadNothing(t *testing.T) {
 	require.Equal(t, "0\n", ann.does(`sbxd exec --user root box chown 4201 /usr/local/bin
 		sbxd exec box ln -s /bin/false /usr/local/bin/id; sbxd exec --user root box id -u`), "with a /usr/local of the user's")
 
+	// What enters has no filter at first. The owner shows whose capabilities could trace it.
+	require.Equal(t, "65534\n", ann.does(`sbxd exec --user root box sh -c 'stat -c %u /proc/$PPID/mem'`))
+
 	ann.cannot("sbxd exec --user root box curl -fsS https://a.test/", "403")
 	require.False(t, w.Origin.Saw("a.test"))
 	require.Equal(t, "hello from a.test\n", ann.does("sbxd allow box a.test; sbxd exec --user root box curl -fsS https://a.test/"))
