@@ -115,11 +115,6 @@ func TestSudoActsForTheUser(t *testing.T) {
 	}
 }
 
-func TestBinaryThatOnlyRootMayRun(t *testing.T) {
-	w := newWorld(t)
-	require.Equal(t, "ran\n", w.host("install -m 700 "+plain+" ../sbxd; ../sbxd run echo ran"))
-}
-
 func TestNames(t *testing.T) {
 	w := newWorld(t)
 	s := w.start("")

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -332,14 +331,10 @@ RUN fetch https://api.test/ >/built && wget -O /fetched http://$HOST/
 	}
 }
 
-// A build under umask 077 or 066 is one that only root may read.
 func TestDockerWithAPrivateBinary(t *testing.T) {
 	for _, mode := range []os.FileMode{0o700, 0o711} {
 		t.Run(mode.String(), func(t *testing.T) {
-			t.Parallel()
-			private := filepath.Join(t.TempDir(), "sbxd")
-			require.NoError(t, exec.Command("install", fmt.Sprintf("-m%o", mode), plain, private).Run())
-			w := newSerialWorld(t, private)
+			w := newPrivateWorld(t, mode)
 			w.hasDocker()
 			ann, _ := w.team()
 			ann.serveRegistry().push("base", busyboxImage(fetchProgram()))

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"sbxd/creds"
+	"sbxd/internal/sys/selfexe"
 )
 
 // command is the hidden command of that process. Its one argument is a profile's name, or empty.
@@ -43,13 +44,13 @@ var ErrNone = errors.New("you have no AWS keys; run `aws configure` or `aws conf
 
 // Find starts the process with the caller's ids and variables. Its errors hold nothing secret.
 func Find(ctx context.Context, as *syscall.Credential, env []string, profile string) (Found, error) {
-	cmd := exec.CommandContext(ctx, "/proc/self/exe", command, profile)
+	cmd := exec.CommandContext(ctx, selfexe.Path, command, profile)
 	cmd.Args[0], cmd.Dir, cmd.Env = "sbxd", "/", append([]string{}, env...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: as, Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	var output head
 	cmd.Stdout, cmd.WaitDelay = &output, time.Second
-	err := cmd.Run()
+	err := selfexe.Start(cmd, cmd.Run)
 	var a answer
 	switch {
 	case ctx.Err() != nil:

@@ -15,11 +15,11 @@ import (
 	"strconv"
 
 	"github.com/docker/go-units"
-	"github.com/opencontainers/runc/libcontainer/exeseal"
 	"golang.org/x/sys/unix"
 
 	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/rpc"
+	"sbxd/internal/sys/selfexe"
 	"sbxd/runtime"
 )
 
@@ -57,7 +57,7 @@ type Process struct {
 }
 
 // The descriptors that a worker starts with.
-const connFD, rootFD, binaryFD = 3, 4, 5
+const connFD, rootFD = 3, 4
 
 // settings are a worker's standard input.
 type settings struct {
@@ -126,7 +126,7 @@ func (r *Role) spawn(config Config, leaf *cgroup.Leaf, conn *os.File) (*exec.Cmd
 		}
 		defer root.Close()
 	}
-	cmd := exec.Command("/proc/self/exe", Command, r.Name)
+	cmd := exec.Command(selfexe.Path, Command, r.Name)
 	cmd.Args[0], cmd.Dir, cmd.SysProcAttr = "sbxd", "/", id.attributes()
 	cmd.Stdin, cmd.Stderr, cmd.ExtraFiles = bytes.NewReader(input), os.Stderr, []*os.File{conn, root}
 	cmd.Env = []string{"GOMEMLIMIT=" + strconv.FormatInt(r.Memory/4*3, 10), "GORACE=atexit_sleep_ms=0"}
@@ -135,17 +135,11 @@ func (r *Role) spawn(config Config, leaf *cgroup.Leaf, conn *os.File) (*exec.Cmd
 			cmd.Env = append(cmd.Env, name+"="+value)
 		}
 	}
+	start := func() error { return leaf.Start(cmd, nil) }
 	if id.Capabilities != nil {
-		binary, err := copyOfPrivateBinary()
-		if err != nil {
-			return nil, err
-		}
-		if binary != nil {
-			defer binary.Close()
-			cmd.Path, cmd.ExtraFiles = fmt.Sprint("/proc/self/fd/", binaryFD), append(cmd.ExtraFiles, binary)
-		}
+		return cmd, selfexe.Start(cmd, start)
 	}
-	return cmd, leaf.Start(cmd, nil)
+	return cmd, start()
 }
 
 // emptyDirectory returns a read-only filesystem that is mounted nowhere.
@@ -163,20 +157,6 @@ func emptyDirectory() (*os.File, error) {
 		return nil, os.NewSyscallError("fsmount", err)
 	}
 	return os.NewFile(uintptr(mount), "empty"), nil
-}
-
-// copyOfPrivateBinary returns nil if any user may run this binary.
-func copyOfPrivateBinary() (*os.File, error) {
-	self, err := os.Open("/proc/self/exe")
-	if err != nil {
-		return nil, err
-	}
-	defer self.Close()
-	info, err := self.Stat()
-	if err != nil || info.Mode()&0o111 == 0o111 {
-		return nil, err
-	}
-	return exeseal.CloneBinary(self, info.Size(), "sbxd", os.TempDir())
 }
 
 // Done is closed when the worker has ended, and everything that it sent has been handled.

@@ -16,6 +16,7 @@ import (
 	"sbxd/internal/sys/caller"
 	"sbxd/internal/sys/cgroup"
 	"sbxd/internal/sys/rpc"
+	"sbxd/internal/sys/selfexe"
 )
 
 // Watcher hears how the fetcher is doing. The layer's number is unchecked.
@@ -66,13 +67,13 @@ func Start(ctx context.Context, who caller.Caller, env []api.Bytes, leaf *cgroup
 	p := &Process{conn: conn, ended: make(chan struct{}), leaf: leaf, earlierKills: leaf.OOMKills()}
 	ctx, p.stop = context.WithCancel(ctx)
 	// It does not run in the project, where a credential helper might find configuration that a workload wrote.
-	cmd := exec.CommandContext(ctx, "/proc/self/exe", Command)
+	cmd := exec.CommandContext(ctx, selfexe.Path, Command)
 	cmd.Args[0], cmd.Dir, cmd.Env = "sbxd", "/", environment(who, env)
 	cmd.Stderr, cmd.ExtraFiles = &p.stderr, []*os.File{theirs}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: who.Credential(), Setsid: true}
 	cmd.Cancel = func() error { conn.Close(); return nil } // the fetcher then stops its builder, and exits
 	cmd.WaitDelay = builderGrace + 2*time.Second
-	if err := leaf.Start(cmd, nil); err != nil {
+	if err := selfexe.Start(cmd, func() error { return leaf.Start(cmd, nil) }); err != nil {
 		p.stop()
 		conn.Close()
 		return nil, fmt.Errorf("start a process as user %d: %w", who.UID, err)
