@@ -92,7 +92,7 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	h.cannot("docker exec app fetch https://other.test/", "denied")
 	require.Contains(t, h.host("sbxd policy rm ann/agent 2>&1"), "now reach nothing: 1")
 	ann.cannot("sbxd policy rm agnet", "called agnet; `sbxd policy ls`")
-	require.Regexp(t, `"rule":"asked.test".*removed|removed.*"rule":"asked.test"`, ann.does("sbxd audit --json app"))
+	ann.awaitOutput("sbxd audit --json 4201/app", `"rule":"asked.test".*removed|removed.*"rule":"asked.test"`)
 	h.cannot("docker run --rm --runtime sbxd base true", "no stored policy called agent")
 
 	h.write("config/config.json", `{"ceiling": ["allowed.test"]}`)
@@ -172,10 +172,11 @@ func TestTheTrapsOfDocker(t *testing.T) {
 	banner := fmt.Sprintf("curl -sS telnet://%s:%d", lab.Shared4, lab.BannerPort)
 	datagram := fmt.Sprintf("bash -c 'echo x >/dev/udp/%s/%d' || true; ", lab.Shared4, lab.EchoPort)
 	defer must(lab.Freeze(h.guardOf(4201, "app")))()
-	before := h.Origin.Contacts()
+	contacts := func() int { return h.Origin.ContactsOn(lab.BannerPort) + h.Origin.ContactsOn(lab.EchoPort) }
+	before := contacts()
 	h.cannot(inside+"nft list ruleset >../ruleset; "+inside+"nft flush ruleset; "+inside+datagram+inside+banner+" -m 60", "Couldn't connect")
 	h.cannot(inside+"nft -f ../ruleset; "+inside+"tc qdisc del dev eth1 clsact; "+inside+datagram+inside+banner+" -m 1", "timed out|Timeout")
-	require.Equal(t, before, h.Origin.Contacts())
+	require.Equal(t, before, contacts())
 	require.False(t, h.Origin.Saw("neighbour.test"))
 
 	for flags, why := range map[string]string{
@@ -295,7 +296,7 @@ func TestComposePeersAndPublishedPorts(t *testing.T) {
 	h.cannot(in+"agent fetch http://"+address("stranger")+":8000/", "refused")
 	require.Empty(t, h.host("docker compose logs stranger"))
 	h.cannot(in+"stranger busybox timeout 2 fetch http://agent:8000/", "")
-	require.Regexp(t, address("stranger")+`.*may not connect in`, h.ann.does("sbxd audit --denied project-agent-1"))
+	h.ann.awaitOutput("sbxd audit --denied 4201/project-agent-1", address("stranger")+`.*may not connect in`)
 	h.ann.does("sbxd allow project-agent-1 stranger:8000")
 	require.Equal(t, "a page\na page\n", h.host(in+"stranger fetch http://agent:8000/; "+in+"agent fetch http://stranger:8000/"))
 

@@ -199,7 +199,8 @@ func (k kubeHost) launch(flags string) (*lab.Sandbox, error) {
 		k.apply(secretOf(name, k.storedKey()))
 		spec += ", " + strings.Replace(keyFor(name), `{"on": api.test}`, `{"on": api.test}, {"on": `+hosts[1]+"}", 1)
 	}
-	k.apply(egressPolicy(name, spec), podWith(name, name, "volumes: [{name: io, emptyDir: {}}], restartPolicy: Never, containers: ["+strings.Replace(
+	// A busy agent refuses a container's start, which under Never is the pod's end.
+	k.apply(egressPolicy(name, spec), podWith(name, name, "volumes: [{name: io, emptyDir: {}}], restartPolicy: OnFailure, containers: ["+strings.Replace(
 		containerOf("main", "mkfifo /io/in /io/out; exec probe __probe </io/in >/io/out", "volumeMounts: [{name: io, mountPath: /io}]"), "/base", "/probe", 1)+"]"))
 	k.awaitPods(name)
 	dir := k.node + "/kubelet/pods/" + k.sh("kubectl get pod "+name+" -o jsonpath={.metadata.uid}") + "/volumes/kubernetes.io~empty-dir/io"

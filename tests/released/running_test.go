@@ -4,6 +4,7 @@ package released
 
 import (
 	"bytes"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -64,8 +65,10 @@ func (h *host) detach(cli version, name string) {
 // requireKernelLane shows that the host still forwards for the sandbox, which must be running.
 func (h *host) requireKernelLane(name string) {
 	h.t.Helper()
+	opened := "new audit " + name + ` --json | grep direct.test | grep '"kind":"open"'`
+	earlier := strings.TrimSpace(h.do(opened + " | wc -l"))
 	h.do("new exec " + name + " curl -4fsS https://direct.test/")
-	h.await("new audit "+name+" --json | grep direct.test | grep '\"kind\":\"open\"' | tail -1", `"lane":"kernel"`)
+	h.await(opened+" | tail -n +$(("+earlier+" + 1))", `"lane":"kernel"`)
 }
 
 func TestSandboxesOfTheReleaseSurviveAnUpgrade(t *testing.T) {
