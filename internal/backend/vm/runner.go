@@ -175,15 +175,22 @@ func isClosed(c <-chan struct{}) bool {
 	}
 }
 
-// firstToFail returns nil if both programs go on. Each may take the other with it, so it waits a moment.
+// firstToFail returns nil if both programs go on. Each may take the other with it, and on a busy host QEMU's
+// sockets close long before its end is known, so it waits for that.
 func (m *machine) firstToFail() *program {
+	const patience = 10 * time.Second
 	q, v := m.jails[qemu], m.jails[virtiofsd]
-	select {
-	case <-q.ended:
-	case <-time.After(500 * time.Millisecond):
+	virtiofsdWasKilled := func() bool { return isClosed(v.ended) && v.status > signalled }
+	if !virtiofsdWasKilled() {
+		select {
+		case <-q.ended:
+		case <-m.stopping: // a guest that hangs up gains no time
+		case <-m.worker.Done():
+		case <-time.After(patience):
+		}
 	}
 	switch {
-	case isClosed(v.ended) && (v.status > signalled || !isClosed(q.ended)):
+	case virtiofsdWasKilled() || isClosed(v.ended) && !isClosed(q.ended):
 		return new(virtiofsd)
 	case isClosed(q.ended):
 		return new(qemu)
