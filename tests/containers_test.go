@@ -93,6 +93,7 @@ func TestAGuardedContainerInDailyUse(t *testing.T) {
 	require.Contains(t, h.host("sbxd policy rm ann/agent 2>&1"), "now reach nothing: 1")
 	ann.cannot("sbxd policy rm agnet", "called agnet; `sbxd policy ls`")
 	ann.awaitOutput("sbxd audit --json 4201/app", `"rule":"asked.test".*removed|removed.*"rule":"asked.test"`)
+	require.Contains(t, ann.does("sbxd audit app"), "asked.test")
 	h.cannot("docker run --rm --runtime sbxd base true", "no stored policy called agent")
 
 	h.write("config/config.json", `{"ceiling": ["allowed.test"]}`)

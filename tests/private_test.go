@@ -28,6 +28,10 @@ func TestAServiceThatOnlyRootMayRunWorksForUsers(t *testing.T) {
 	image := ann.serveRegistry().push("app", busyboxImage("etc/release=from the image\n"))
 	require.Equal(t, "from the image\n", ann.does("sbxd run "+image+" -- cat /etc/release"))
 
-	ann.write("aws.json", `{"credentials": {"aws": {"inject": [{"on": "**.amazonaws.com", "sigv4": {}}]}}, "secrets": {"aws": {"aws": {"profile": "typo"}}}}`)
-	ann.cannot("sbxd run --policy ../../aws.json true", "the AWS profile typo is not in")
+	ann.write("aws.json", `{"credentials": {"aws": {"inject": [{"on": "**.amazonaws.com", "sigv4": {}}]}}}`)
+	ann.does(`mkdir ~/.aws; printf '[default]\ncredential_process = sh helper\n' >~/.aws/config; cat >~/helper <<'END'
+ls -l /proc/$$/fd >files; echo '{"Version": 1, "AccessKeyId": "AKIAMADEUP", "SecretAccessKey": "made-up-secret"}'
+END
+		sbxd run --policy ../../aws.json true`)
+	require.NotContains(t, ann.does("cat ~/files"), "(deleted)", "the user's helper does not get the copy of the binary")
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"net"
 	"os"
 	"os/exec"
@@ -14,9 +13,8 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"sbxd/internal/api"
+	"sbxd/internal/sys/descriptor"
 	"sbxd/internal/sys/install"
 )
 
@@ -69,7 +67,7 @@ var serviceEnv = []string{"PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "SBXD_FAULTS"
 // startService returns a channel that gets the service's result when it ends.
 func startService(paths install.Paths) (<-chan error, error) {
 	// The service outlives us, and must not keep open a pipe that our parent is waiting on.
-	if err := unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
+	if err := descriptor.KeepFromChildren(); err != nil {
 		return nil, err
 	}
 	var complaint strings.Builder

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"sbxd/creds"
+	"sbxd/internal/sys/descriptor"
 	"sbxd/internal/sys/selfexe"
 )
 
@@ -71,6 +72,9 @@ func Find(ctx context.Context, as *syscall.Credential, env []string, profile str
 func Main() {
 	if len(os.Args) != 3 || os.Args[1] != command {
 		return
+	}
+	if descriptor.KeepFromChildren() != nil {
+		os.Exit(1)
 	}
 	// It does not run in the project, where a tool might find configuration that the workload wrote.
 	_ = os.Chdir(os.Getenv("HOME")) // without a home, it stays in /

@@ -36,9 +36,6 @@ func EnterNode(o Options, args func(Options) []string) error {
 	})
 }
 
-// keepFilesFromChildren is for the descriptors of EnterNode.
-func keepFilesFromChildren() error { return unix.CloseRange(3, ^uint(0)>>32, unix.CLOSE_RANGE_CLOEXEC) }
-
 func (a *agent) prepareNode() error {
 	unix.Umask(0o022)
 	if err := errors.Join(os.MkdirAll(a.podsDir(), 0o755), os.MkdirAll(a.service.paths.Config, 0o700), os.WriteFile(a.lockFile(), nil, 0o644)); err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"sbxd/internal/api"
 	"sbxd/internal/sandbox/guarded"
+	"sbxd/internal/sys/descriptor"
 	"sbxd/internal/sys/install"
 )
 
@@ -21,7 +22,7 @@ type service struct{ paths install.Paths }
 
 // start returns once the service answers. Its log is a file, since the guards inherit it and outlive our output.
 func (s service) start(ctx context.Context, binary string) (ended <-chan error, stop func(), err error) {
-	if err := errors.Join(os.MkdirAll(s.paths.Run(), 0o700), keepFilesFromChildren()); err != nil {
+	if err := errors.Join(os.MkdirAll(s.paths.Run(), 0o700), descriptor.KeepFromChildren()); err != nil { // EnterNode left some open
 		return nil, nil, err
 	}
 	log, err := os.OpenFile(s.paths.Log(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)

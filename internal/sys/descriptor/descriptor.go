@@ -4,8 +4,11 @@ package descriptor
 
 import (
 	"errors"
+	"math"
 	"os"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 )
 
 // Use calls use with the descriptor, which cannot be closed and reused meanwhile.
@@ -16,6 +19,11 @@ func Use(conn syscall.Conn, use func(fd int) error) error {
 	}
 	controlErr := raw.Control(func(fd uintptr) { err = use(int(fd)) })
 	return errors.Join(controlErr, err)
+}
+
+// KeepFromChildren keeps what this process inherited, but for its standard streams, from the programs that it runs.
+func KeepFromChildren() error {
+	return os.NewSyscallError("close_range", unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC))
 }
 
 // Rights returns the control message that passes the files over a Unix socket. They must stay open until it is sent.

@@ -13,7 +13,7 @@ import (
 const Path = "/proc/self/exe"
 
 // Start calls start for a command that runs Path. If some users may not run that, it first points the command at a copy,
-// which becomes the last of its ExtraFiles.
+// which becomes the last of its ExtraFiles. A process that runs other programs calls descriptor.KeepFromChildren first.
 func Start(cmd *exec.Cmd, start func() error) error {
 	const runnable, firstExtra = 0o111, 3
 	self, err := os.Open(Path)

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"sbxd/internal/api"
+	"sbxd/internal/sys/descriptor"
 	"sbxd/internal/sys/rpc"
 )
 
@@ -51,6 +52,9 @@ func (j *Job) source() (source, error) {
 
 // Main runs a fetcher, until the supervisor closes the connection.
 func Main() error {
+	if err := descriptor.KeepFromChildren(); err != nil {
+		return err
+	}
 	conn, err := rpc.Open(os.NewFile(connFD, "supervisor"), maxMessage)
 	if err != nil {
 		return fmt.Errorf("only a supervisor starts fetchers: %w", err)
