@@ -8,10 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/pelletier/go-toml/v2"
 	"github.com/tailscale/hujson"
@@ -103,10 +101,8 @@ var (
 	tokenKey  = lazy.Regexp(`(?i)^(env|environment|oauth|set)$|headers$|authrefresh$|` + tokenWord + `(helper|export)?$`)
 	tokenFlag = lazy.Regexp(`(?i)^-[\w-]*(` + tokenWord + `|header)$`)
 	// The first group is what stays.
-	tokenValue = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile(`(?i)([\w-]*` + tokenWord + `=|--[\w-]*` + tokenWord + ` +|bearer +)("[^"]*"|'[^']*'|[^&\s"']+)` +
-			`|\b(sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AIza)[\w-]{16,}|[^/\s:]*:[^/\s@]+@`)
-	})
+	tokenValue = lazy.Regexp(`(?i)([\w-]*` + tokenWord + `=|--[\w-]*` + tokenWord + ` +|bearer +)("[^"]*"|'[^']*'|[^&\s"']+)` +
+		`|\b(sk-|gh[pousr]_|github_pat_|glpat-|xox[abp]-|AIza)[\w-]{16,}|[^/\s:]*:[^/\s@]+@`)
 )
 
 // scrub drops the settings whose names say that they hold tokens, and blanks what looks like one in the rest.
